@@ -1,0 +1,1 @@
+"""One-pass learning from streams whose samples depend on each other in time."""

@@ -1,0 +1,1 @@
+"""Starting or joining Ray, and what runs on it: actors, sweeps and jobs."""

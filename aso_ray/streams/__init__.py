@@ -1,0 +1,1 @@
+"""Ordered blocks of samples, with a position that can be saved."""

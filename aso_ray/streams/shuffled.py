@@ -1,0 +1,55 @@
+"""A stream of arrays in random order: the ceiling that streaming methods are held against."""
+
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from aso_ray.errors import InputError
+from aso_ray.streams.base import Position, Stream
+
+SPOOL_SAMPLES = 512
+
+
+class ShuffledStream(Stream):
+    """Spools the whole source to a temporary file, so that it need not fit in memory."""
+
+    def __init__(self, source: Stream, limit: int | None, seed: int) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        count = 0
+        try:
+            while True:
+                wanted = SPOOL_SAMPLES if limit is None else min(SPOOL_SAMPLES, limit - count)
+                block = source.read(wanted)
+                self._file.write(block.tobytes())
+                count += len(block)
+                if len(block) < SPOOL_SAMPLES:
+                    break
+            self._source_end, self._facts = source.position(), source.facts()
+        finally:
+            source.close()
+        self._file.flush()
+        shape = (count, *block.shape[1:])
+        self._samples = np.memmap(self._file, block.dtype, "r", shape=shape) if count else block
+        self._order = np.random.default_rng(seed).permutation(count)
+        self._read = 0
+        self.length = count
+
+    def read(self, count: int) -> np.ndarray:
+        chosen = self._order[self._read : self._read + count]
+        self._read += len(chosen)
+        return np.asarray(self._samples[chosen])
+
+    def position(self) -> Position:
+        return {"read": self._read, "source": self._source_end}
+
+    def seek(self, position: Position) -> None:
+        if position["source"] != self._source_end:
+            raise InputError("data.path: the data has changed, and with it the shuffled order")
+        self._read = position["read"]
+
+    def facts(self) -> dict[str, Any]:
+        return self._facts
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,1 @@
+"""Videos and folders of images as streams of frames."""

@@ -1,0 +1,77 @@
+"""The half of a workload that stays on the driver: its data and its evaluation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Protocol
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from aso_ray.optim.rules import OptimConfig
+from aso_ray.settings import Settings
+from aso_ray.streams.base import Stream
+from aso_ray.streams.shuffled import ShuffledStream
+from aso_ray.workloads.learner import Learner, LearnerSetup
+
+
+class WorkloadConfig(Settings):
+    """The keys that every workload has. Each adds its own sections."""
+
+    workload: str
+    """What to learn: `ssl`, `odl` or `markov`."""
+    seed: NonNegativeInt = 0
+    """Seeds the weights, the sampling and the augmentation."""
+    batch_size: PositiveInt = 1
+    """New samples taken in at each step, and the size of a batch."""
+    max_samples: PositiveInt | None = None
+    """End the stream early."""
+    optim: OptimConfig = OptimConfig()
+
+
+class Ask(Protocol):
+    """Calls a learner's method by name, wherever that learner lives."""
+
+    def __call__(self, method: str, *arguments: Any) -> Any: ...
+
+
+class Workload(ABC):
+    """Building one checks the user's input, and raises InputError for what is wrong with it."""
+
+    config_type: ClassVar[type[WorkloadConfig]]
+
+    default_rate: float
+    """The learning rate where `optim.rate` is unset."""
+    sample_bytes: int
+    """What one slot of the buffer takes, roughly."""
+    tiny: bool = False
+    """A step costs less than a call to an actor, so `cluster.actors: auto` stays in-process."""
+    uses_gpu: bool = False
+    smallest_batch: int = 1
+    evaluations: int = 0
+    """`evaluate` is called before training and at this many even marks along the stream."""
+
+    def __init__(self, config: WorkloadConfig) -> None:
+        self.config = config
+
+    @abstractmethod
+    def open_stream(self) -> Stream:
+        """A fresh stream, at its start. The trainer applies `max_samples`."""
+
+    def open_shuffled(self) -> Stream:
+        """The first `max_samples` samples of the stream, in random order."""
+        return ShuffledStream(self.open_stream(), self.config.max_samples, self.config.seed)
+
+    @abstractmethod
+    def learner_factory(self) -> Callable[[LearnerSetup], Learner]:
+        """It is pickled and called on nodes that may not see the data."""
+
+    @abstractmethod
+    def samples_per_record(self, length: int | None) -> int:
+        """How many samples one line of metrics covers, on a stream of that length."""
+
+    def evaluate(self, ask: Ask) -> dict[str, float]:
+        """Costly measurements of the present weights, which leave training as it was."""
+        return {}
+
+    @abstractmethod
+    def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
+        """The workload's entries of `summary.json`, given all that `evaluate` returned."""

@@ -1,0 +1,1 @@
+"""Online deep learning on tables with missing features."""

@@ -1,0 +1,1 @@
+"""The presets and sweep files, installed as `aso_ray.presets`."""
