@@ -1,1 +1,1 @@
-"""Tables as streams of rows."""
+"""Tables as streams of rows. `stream.open_table` is the way in."""

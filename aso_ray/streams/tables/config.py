@@ -1,0 +1,97 @@
+"""The `data:` section of a run on a table."""
+
+import io
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from aso_ray.settings import Settings
+
+STANDARD_INPUT = Path("-")
+
+
+def _absolute_unless_piped(path: Path) -> Path:
+    return path if path == STANDARD_INPUT else path.expanduser().absolute()
+
+
+def _listed(value: Any) -> Any:
+    """Lets `ignore=a` and `ignore=a,b` stand for lists."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _one_character(separator: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+        raise ValueError("must be one character, `tab` or `space`")
+    return separator
+
+
+def _known_encoding(encoding: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except LookupError:
+        raise ValueError("is not a text encoding") from None
+    return encoding
+
+
+Column = int | str
+Columns = Annotated[tuple[Column, ...], BeforeValidator(_listed)]
+
+
+class MissingnessConfig(Settings):
+    """Hides values that the table has, to simulate features that come and go."""
+
+    pattern: Literal["random", "trapezoidal", "vanishing"] = "random"
+    """Columns are there at `random`, join a tenth at a time, or appear and later vanish."""
+    p: float = Field(1.0, ge=0, le=1)
+    """The chance that a value which the pattern allows is there; `random` at 1 hides nothing."""
+    base: NonNegativeInt = 0
+    """The first this many feature columns are never hidden."""
+
+    @property
+    def simulated(self) -> bool:
+        return self.pattern != "random" or self.p < 1
+
+
+class TableConfig(Settings):
+    """A column is given by its name, or by its number: 1 is the first and -1 the last."""
+
+    path: Annotated[Path, AfterValidator(_absolute_unless_piped)] | None = None
+    """The table's file, or `-` for standard input."""
+    target: Column | None = None
+    """The label's column; by default the last."""
+    headerless_target: int = -1
+    """The default of `target` in a file without a header: 1 for the published HIGGS and SUSY."""
+    task: Literal["auto", "classification", "regression"] = "auto"
+    """`auto` classifies text labels and up to 30 distinct whole numbers, and regresses the rest."""
+    id: Column | None = None
+    """A column that names each row, so that a later record can bring its label."""
+    ignore: Columns = ()
+    """Columns to leave out."""
+    features: PositiveInt | None = None
+    """Use only the first this many feature columns."""
+    categories: Columns = ()
+    """Columns to read as categories, whatever they look like."""
+    missing_markers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Values that mean missing, such as -200, beside the usual spellings."""
+    format: Literal["delimited", "parquet", "jsonl", "libsvm", "arff"] | None = None
+    """The file's format; by default told from its content."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"
+    """The text encoding, such as cp1252 or utf-16; by default UTF-8."""
+    separator: Annotated[str, AfterValidator(_one_character)] | None = None
+    """What stands between cells: a character, `tab` or `space`; by default told from the file."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark; by default told from the file."""
+    header: bool | None = None
+    """Whether the first row names the columns; by default told from the file."""
+    skip_lines: NonNegativeInt | None = None
+    """How many lines stand above the table; by default told from the file."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is in February; by default told from the column's other dates."""
+    shuffle: bool = False
+    """Put the whole table in a random order that depends on the seed. It must fit in memory."""
+    missingness: MissingnessConfig = MissingnessConfig()
+    """Simulated missing features."""

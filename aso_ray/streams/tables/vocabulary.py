@@ -1,0 +1,147 @@
+"""The names behind feature and class indices."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from aso_ray.errors import InputError
+from aso_ray.streams.tables.rows import Rows, hash_id
+
+MAX_FEATURES = 1_000_000
+MAX_CATEGORIES = 100_000
+MAX_CLASSES = 10_000
+LARGEST_VALUE = float(np.finfo(np.float32).max)
+
+Task = Literal["classification", "regression"]
+Label = str | int | float | bool
+
+
+class Feature(NamedTuple):
+    """A column of numbers, or one category of a column of text."""
+
+    column: str
+    category: str | None = None
+
+    def __str__(self) -> str:
+        return self.column if self.category is None else f"{self.column}={self.category}"
+
+
+def fold(name: Label) -> str:
+    """What spellings of one class or category share: ` Yes` and `yes`; `+1`, `1` and `1.0`."""
+    text = str(name).strip().casefold()
+    with suppress(ValueError):
+        number = float(text)
+        if abs(number) < 2**53 and "_" not in text:
+            return str(int(number)) if number.is_integer() else repr(number)
+    return text
+
+
+class Vocabulary:
+    """Gives each feature and class the next free index when it is first asked for."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.features: list[Feature] = []
+        self.classes: list[Label] = []
+        """Each as it was first spelled."""
+        self._feature_indices: dict[tuple[str, str | None], int] = {}
+        self._class_indices: dict[str, int] = {}
+        self._category_counts: Counter[str] = Counter()
+
+    def feature_index(self, column: str, category: Label | None = None) -> int:
+        key = column, None if category is None else fold(category)
+        index = self._feature_indices.get(key)
+        return self._add_feature(Feature(*key)) if index is None else index
+
+    def class_index(self, label: Label) -> int:
+        key = fold(label)
+        if key not in self._class_indices:
+            if len(self.classes) == MAX_CLASSES:
+                raise InputError(
+                    f"the label has more than {MAX_CLASSES:,} classes: "
+                    "check data.target, or set data.task=regression"
+                )
+            self._class_indices[key] = len(self.classes)
+            self.classes.append(label)
+        return self._class_indices[key]
+
+    def encode(self, row: Mapping[Any, Any], label: Any = None, row_id: object = None) -> Rows:
+        """One plain row. Text and booleans are categories; None, NaN and "" are missing."""
+        features, values, is_category = [], [], []
+        for column, value in row.items():
+            if _is_missing(value):
+                continue
+            category = isinstance(value, str | bool | np.bool_)
+            features.append(self.feature_index(str(column), value if category else None))
+            values.append(1.0 if category else _number(value, column))
+            is_category.append(category)
+        return Rows(
+            np.array([0, len(features)], np.int64),
+            np.array(features, np.int32),
+            np.array(values, np.float32),
+            np.array(is_category, np.bool_),
+            np.array([self._encode_label(label)], np.float64),
+            None if row_id is None else np.array([hash_id(row_id)], np.int64),
+        )
+
+    def to_json(self, features: int | None = None, classes: int | None = None) -> dict[str, Any]:
+        """Plain data; given counts, the vocabulary as it was when it had that many."""
+        return {
+            "task": self.task,
+            "features": [list(feature) for feature in self.features[:features]],
+            "classes": self.classes[:classes],
+        }
+
+    @staticmethod
+    def from_json(saved: Mapping[str, Any]) -> "Vocabulary":
+        vocabulary = Vocabulary(saved["task"])
+        vocabulary.extend(saved)
+        return vocabulary
+
+    def extend(self, saved: Mapping[str, Any]) -> None:
+        """Take in the features and classes of `to_json`, in their order."""
+        for column, category in saved["features"]:
+            self.feature_index(column, category)
+        for label in saved["classes"]:
+            self.class_index(label)
+
+    def _add_feature(self, feature: Feature) -> int:
+        if len(self.features) == MAX_FEATURES:
+            raise InputError(
+                f"the table has more than {MAX_FEATURES:,} features: "
+                "keep fewer with data.features or data.ignore"
+            )
+        if feature.category is not None:
+            if self._category_counts[feature.column] == MAX_CATEGORIES:
+                raise InputError(
+                    f"column {feature.column!r} has more than {MAX_CATEGORIES:,} categories: "
+                    "leave it out with data.ignore, or name it as data.id"
+                )
+            self._category_counts[feature.column] += 1
+        self._feature_indices[feature] = len(self.features)
+        self.features.append(feature)
+        return len(self.features) - 1
+
+    def _encode_label(self, label: Any) -> float:
+        if _is_missing(label):
+            return math.nan
+        if self.task == "regression":
+            return _number(label, "the label")
+        return self.class_index(label.item() if isinstance(label, np.generic) else label)
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or value != value or value == ""
+
+
+def _number(value: Any, column: object) -> float:
+    try:
+        if abs(number := float(value)) <= LARGEST_VALUE:
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{column}: {value!r} is not a finite number")
