@@ -1,7 +1,7 @@
 """A block of table rows, each holding only the features that it has."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import blake2b
 
 import numpy as np
@@ -78,9 +78,6 @@ class Rows:
         """The same rows, with only the entries where the mask `kept` is true."""
         entries = np.flatnonzero(kept)
         return self._select(slice(None), entries, np.searchsorted(entries, self.first_entry))
-
-    def renumbered(self, features: np.ndarray, labels: np.ndarray) -> "Rows":
-        return replace(self, features=features, labels=labels)
 
     def _select(
         self, rows: slice | np.ndarray, entries: slice | np.ndarray, first_entry: np.ndarray

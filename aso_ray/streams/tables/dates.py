@@ -1,0 +1,99 @@
+"""Dates and times become their place in the day, the week and the year."""
+
+import math
+import re
+from datetime import date
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+DateKind = Literal["day_first", "month_first", "time"]
+
+DAY = 86_400
+CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
+EPOCH = date(1970, 1, 1).toordinal()
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+
+_TIME = (
+    r"(?P<hour>\d\d?)[:.](?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d)(?:[.,]\d+)?)?"
+    r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?:z|utc|gmt|[a-z]{1,3}[sde]t)?(?:[-+]\d\d:?(?:\d\d)?)?"
+)
+_PART = rf"(\d{{1,4}}|(?:{'|'.join(MONTHS)})[a-z]*)(?:st|nd|rd|th)?"
+_DATE = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?" + r"[-/.,\s]+".join([_PART] * 3)
+TIME = re.compile(_TIME, re.ASCII)
+MOMENT = re.compile(rf"{_DATE}(?:(?:t|,?\s+){_TIME})?", re.ASCII)
+
+
+def parse_moment(text: str, kind: DateKind) -> float:
+    """Seconds since 1970, or since midnight, on the clock as written. NaN if it is neither."""
+    found = (TIME if kind == "time" else MOMENT).fullmatch(" ".join(text.lower().split()))
+    if found is None:
+        return math.nan
+    hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
+    if found["half"]:
+        hour = hour % 12 + 12 * (found["half"] == "p")
+    try:
+        days = 0 if kind == "time" else _days(found[1], found[2], found[3], kind)
+    except ValueError:
+        return math.nan
+    return days * DAY + hour * 3600 + minute * 60 + second if hour <= 24 else math.nan
+
+
+def parse_moments(text: pa.Array, kind: DateKind) -> np.ndarray:
+    """`parse_moment` of each cell, NaN for null."""
+    if kind != "time":
+        try:
+            microseconds = pc.cast(pc.cast(text, pa.timestamp("us")), pa.int64())
+            return np.floor(microseconds.to_numpy(zero_copy_only=False) / 1e6)
+        except pa.ArrowInvalid:
+            pass  # Not all ISO 8601.
+    encoded = text.fill_null("").dictionary_encode()
+    moments = [parse_moment(cell, kind) for cell in encoded.dictionary.to_pylist()]
+    return np.array(moments, np.float64)[encoded.indices.to_numpy()]
+
+
+def best_readings(present: pa.Array) -> list[DateKind]:
+    """The ways to read most of these cells: none for other text, two where they disagree."""
+    kinds: list[DateKind] = ["day_first", "month_first", "time"]
+    distinct = present.unique()
+    moments = {kind: parse_moments(distinct, kind) for kind in kinds}
+    read = {kind: int(np.isfinite(moments[kind]).sum()) for kind in kinds}
+    best = max(kinds, key=read.__getitem__)
+    if 2 * read[best] <= len(distinct):
+        return []
+    tied = best == "day_first" and read["month_first"] == read[best]
+    if tied and any(_order_matters(cell) for cell in distinct.to_pylist()):
+        return ["day_first", "month_first"]
+    return [best]
+
+
+def cycle_names(kind: DateKind) -> list[str]:
+    cycles = ["day"] if kind == "time" else CYCLES
+    return [f"{cycle} {wave}" for cycle in cycles for wave in ("sine", "cosine")]
+
+
+def cycle_values(seconds: np.ndarray, kind: DateKind) -> list[np.ndarray]:
+    """One array for each of `cycle_names`."""
+    periods = [DAY] if kind == "time" else CYCLES.values()
+    angles = [2 * np.pi * (seconds % period) / period for period in periods]
+    return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+
+
+def _order_matters(cell: str) -> bool:
+    return bool(re.match(r"\d\d?[-/. ]+\d\d?[-/. ]+\d", cell))
+
+
+def _days(first: str, second: str, third: str, kind: DateKind) -> int:
+    if first.isdigit() and len(first) == 4:
+        year, month, day = first, second, third
+    elif second.isalpha() or (first.isdigit() and kind == "day_first"):
+        day, month, year = first, second, third
+    else:
+        month, day, year = first, second, third
+    if len(year) not in (2, 4):
+        raise ValueError(year)
+    century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
+    month_number = MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+    return date(century + int(year), month_number, int(day)).toordinal() - EPOCH

@@ -1,0 +1,109 @@
+"""CSV, TSV and columns aligned with spaces."""
+
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from aso_ray.errors import InputError
+from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.dialect import SAMPLE_ROWS, Dialect, sniff
+from aso_ray.streams.tables.source import Cells, Column, Layout
+from aso_ray.streams.tables.text import Chunk, TextFile
+from aso_ray.streams.tables.text_source import TextSource
+
+
+class DelimitedSource(TextSource):
+    """Arrow splits a chunk with one full row on each line; `csv`, which counts lines, any other."""
+
+    def __init__(
+        self, file: TextFile, dialect: Dialect, categories: frozenset[str] = frozenset()
+    ) -> None:
+        self._dialect = dialect
+        self._kept = {name: index for index, name in enumerate(dialect.names) if name}
+        layout = Layout(list(self._kept), dialect.has_header, categories, dialect.separator)
+        super().__init__(file, layout, dialect.header_lines)
+        numbers = [str(index) for index in range(len(dialect.names))]
+        self._arrow_options = (
+            pa.csv.ReadOptions(column_names=numbers, use_threads=False, block_size=1 << 30),
+            pa.csv.ParseOptions(delimiter=dialect.separator, quote_char=dialect.quote),
+            pa.csv.ConvertOptions(
+                column_types=dict.fromkeys(numbers, pa.string()),
+                null_values=["", "NA", "?"],
+                strings_can_be_null=True,
+            ),
+        )
+        self._width = max(self._kept.values(), default=0) + 1
+
+    def split(self, chunk: Chunk) -> Cells:
+        return self._split_with_arrow(chunk) or self._split_with_csv(chunk)
+
+    def _is_regular(self, data: bytes) -> bool:
+        """Whether Arrow would read these lines as `csv` does."""
+        quote = self._dialect.quote.encode()
+        odd_quotes = quote in data and (data.count(quote) % 2 == 1 or b" " + quote in data)
+        return self._dialect.separator != " " and not odd_quotes
+
+    def _lines(self, chunk: Chunk, faults: dict[int, str]) -> list[str]:
+        return chunk.lines(faults)
+
+    def _split_with_arrow(self, chunk: Chunk) -> Cells | None:
+        if not self._is_regular(chunk.data):
+            return None
+        try:
+            table = pa.csv.read_csv(pa.py_buffer(chunk.data), *self._arrow_options)
+        except pa.ArrowInvalid:
+            return None
+        overflows = any(column.null_count < len(table) for column in table.columns[self._width :])
+        if overflows or len(table) != len(chunk.line_ends):
+            return None
+        rows = np.arange(len(table))
+        columns = {
+            name: Column(table.column(index).chunk(0), rows) for name, index in self._kept.items()
+        }
+        return Cells(chunk.line_numbers, columns, {})
+
+    def _split_with_csv(self, chunk: Chunk) -> Cells:
+        faults: dict[int, str] = {}
+        lines = self._lines(chunk, faults)
+        # On a live feed an open quote must not swallow the rows after it.
+        groups = [[line] for line in lines] if self.live else [lines]
+        records = chain.from_iterable(
+            self._dialect.records(group, before, faults)
+            for before, group in enumerate(groups, chunk.lines_before)
+        )
+        numbers, cells = [], []
+        for first_line, last_line, row in records:
+            if len(row) < self._width or "".join(row[self._width :]).strip():
+                faults[first_line] = (
+                    f"has {len(row)} cells, and the table has {self._width} columns"
+                )
+            else:
+                numbers.append(last_line)
+                cells.append(row)
+        rows = np.arange(len(cells))
+        columns = {
+            name: Column(pa.array([row[index] for row in cells], pa.string()), rows)
+            for name, index in self._kept.items()
+        }
+        return Cells(np.array(numbers, np.int64), columns, faults)
+
+
+def open_delimited(file: TextFile, config: TableConfig) -> DelimitedSource:
+    most_lines = SAMPLE_ROWS + (config.skip_lines or 0)
+    while True:
+        faults: dict[int, str] = {}
+        dialect = sniff(file.chunk.lines(faults), config, file.live)
+        for line, fault in faults.items():
+            if line > (config.skip_lines or 0) and (
+                not dialect or line <= dialect.header_lines + 1
+            ):
+                raise InputError(f"{file.name}, line {line}: {fault}")
+        if dialect:
+            return DelimitedSource(file, dialect)
+        if file.chunk.last_line > most_lines or not file.extend_head():
+            raise InputError(
+                f"{file.name}: has no rows of two or more columns; "
+                "if it does, set data.separator or data.header"
+            )

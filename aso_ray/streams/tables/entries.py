@@ -1,0 +1,73 @@
+"""Gathering feature values, column by column, into rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from aso_ray.streams.tables.rows import Rows
+from aso_ray.streams.tables.vocabulary import Vocabulary
+
+
+class Draft(Vocabulary):
+    """Indices in the order of parsing, before rows are shuffled, hidden or found to be bad."""
+
+    def __init__(self) -> None:
+        super().__init__("classification")
+        self.ordinals: list[int] = []
+        """For each feature, its column's place among the feature columns."""
+
+    def index(self, ordinal: int, column: str, category: str | None = None) -> int:
+        index = self.feature_index(column, category)
+        if index == len(self.ordinals):
+            self.ordinals.append(ordinal)
+        return index
+
+
+class Entries(NamedTuple):
+    """Values, NaN where missing, with the row and the draft feature of each."""
+
+    rows: np.ndarray
+    features: np.ndarray | int
+    values: np.ndarray
+    is_category: bool = False
+
+
+def assemble(parts: list[Entries], labels: np.ndarray, ids: np.ndarray | None) -> Rows:
+    """Within a row, entries keep the order of `parts`."""
+    first_entry = np.zeros(len(labels) + 1, np.int64)
+    for part in parts:
+        _count(part.rows, part.values, first_entry[1:])
+    np.cumsum(first_entry, out=first_entry)
+    entries = [np.empty(first_entry[-1], kind) for kind in (np.int32, np.float32, np.bool_)]
+    free = first_entry[:-1].copy()
+    for rows, features, values, is_category in parts:
+        _scatter(rows, np.atleast_1d(features), values, is_category, free, *entries)
+    return Rows(first_entry, entries[0], entries[1], entries[2], labels, ids)
+
+
+@njit(cache=True)
+def _count(rows: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> None:
+    for cell in range(len(rows)):
+        sizes[rows[cell]] += not np.isnan(values[cell])
+
+
+@njit(cache=True)
+def _scatter(
+    rows: np.ndarray,
+    features: np.ndarray,
+    values: np.ndarray,
+    is_category: bool,
+    free: np.ndarray,
+    out_features: np.ndarray,
+    out_values: np.ndarray,
+    out_is_category: np.ndarray,
+) -> None:
+    """`features` holds one index for each cell, or one for all."""
+    for cell in range(len(rows)):
+        if not np.isnan(values[cell]):
+            entry = free[rows[cell]]
+            free[rows[cell]] += 1
+            out_features[entry] = features[min(cell, len(features) - 1)]
+            out_values[entry] = values[cell]
+            out_is_category[entry] = is_category

@@ -1,0 +1,56 @@
+"""Opening a table in whichever format it has."""
+
+import re
+
+from aso_ray.errors import InputError
+from aso_ray.streams.tables.arff import open_arff
+from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.delimited import open_delimited
+from aso_ray.streams.tables.jsonl import JsonLinesSource
+from aso_ray.streams.tables.libsvm import LABEL, LibsvmSource
+from aso_ray.streams.tables.source import Layout, Source
+from aso_ray.streams.tables.text import TextFile, is_live, open_bytes
+
+PARQUET_MAGIC = b"PAR1"
+ARCHIVE_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd")
+# By content, since these files are as often named .txt or .data as anything else.
+OPENINGS = {
+    "jsonl": rb'\s*(\{\s*["}]|\[\s*\{)',
+    "arff": rb"(\s|%.*\n)*+@relation",
+    "libsvm": rb"(\s|#.*\n|[-+.\d]+ *\n)*+([-+.\w]+[ \t]+)?(qid:\d+ )?"
+    rb"(\d+:[-+.\de]+[ \t]*)++(#.*)?\n",
+}
+
+
+def open_source(config: TableConfig) -> Source:
+    if config.path is None:
+        raise InputError("data.path: name a table's file, or - for standard input")
+    if not is_live(config.path):
+        with open_bytes(config.path) as file:
+            magic = file.read(8)
+        if magic.startswith(ARCHIVE_MAGICS):
+            raise InputError(f"{config.path}: is a workbook or an archive: save it as CSV")
+        if config.format == "parquet" or (not config.format and magic.startswith(PARQUET_MAGIC)):
+            from aso_ray.streams.tables.parquet import ParquetSource  # Slow to import.
+
+            return ParquetSource(config.path)
+    elif config.format == "parquet":
+        raise InputError("data.format: Parquet cannot be read from a pipe")
+    text = TextFile(config.path, config.encoding)
+    match config.format or _tell_format(text):
+        case "jsonl":
+            return JsonLinesSource(text, Layout())
+        case "libsvm":
+            return LibsvmSource(text, Layout([LABEL]))
+        case "arff":
+            return open_arff(text)
+    return open_delimited(text, config)
+
+
+def _tell_format(text: TextFile) -> str:
+    while re.fullmatch(rb"(\s|[#%].*\n)*+", text.chunk.data) and text.extend_head():
+        pass
+    for name, opening in OPENINGS.items():
+        if re.match(opening, text.chunk.data, re.IGNORECASE):
+            return name
+    return "delimited"

@@ -1,0 +1,47 @@
+"""Final indices, in order of first appearance, so that no row tells of a later one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from aso_ray.streams.tables.entries import Draft
+from aso_ray.streams.tables.rows import Rows
+from aso_ray.streams.tables.vocabulary import Vocabulary
+
+
+class Numbering:
+    """Maps a draft's indices to a vocabulary's, adding to that as rows need it."""
+
+    def __init__(self, draft: Draft, vocabulary: Vocabulary) -> None:
+        self._draft, self._vocabulary = draft, vocabulary
+        self._features = _Translation(lambda it: vocabulary.feature_index(*draft.features[it]))
+        self._classes = _Translation(lambda it: vocabulary.class_index(draft.classes[it]))
+
+    def features(self, drafts: np.ndarray) -> np.ndarray:
+        return self._features.apply(drafts, len(self._draft.features))
+
+    def rows(self, rows: Rows) -> Rows:
+        labels = rows.labels
+        if self._vocabulary.task == "classification":
+            labels, known = labels.copy(), ~np.isnan(labels)
+            drafts = labels[known].astype(np.int32)
+            labels[known] = self._classes.apply(drafts, len(self._draft.classes))
+        return replace(rows, features=self.features(rows.features), labels=labels)
+
+
+class _Translation:
+    def __init__(self, look_up: Callable[[int], int]) -> None:
+        self._look_up = look_up
+        self._table = np.empty(0, np.int32)
+
+    def apply(self, drafts: np.ndarray, size: int) -> np.ndarray:
+        if size > len(self._table):
+            self._table = np.pad(self._table, (0, size - len(self._table)), constant_values=-1)
+        finals = self._table.take(drafts)
+        if finals.min(initial=0) >= 0:
+            return finals
+        new, first_seen = np.unique(drafts[finals < 0], return_index=True)
+        for draft in new[np.argsort(first_seen)].tolist():
+            self._table[draft] = self._look_up(draft)
+        return self._table.take(drafts)

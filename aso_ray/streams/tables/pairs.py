@@ -1,0 +1,80 @@
+"""LIBSVM's indices as features."""
+
+from typing import Any
+
+import numpy as np
+
+from aso_ray.errors import InputError
+from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.entries import Draft, Entries, assemble
+from aso_ray.streams.tables.numbers import Notation
+from aso_ray.streams.tables.rows import Rows
+from aso_ray.streams.tables.source import Cells
+
+
+class PairEncoder:
+    """Indices count from 1, or from 0 where the first block has that index."""
+
+    def __init__(self, config: TableConfig, notation: Notation, draft: Draft) -> None:
+        if config.categories or config.id is not None:
+            raise InputError("data.categories, data.id: a LIBSVM file has only numbers and labels")
+        if not all(str(column).isdecimal() for column in config.ignore):
+            raise InputError("data.ignore: the features of a LIBSVM file go by their index")
+        self._most, self._ignored = config.features, [int(column) for column in config.ignore]
+        self._notation, self._draft = notation, draft
+        self._first_index: int | None = None
+        self._features: dict[int, int] = {}
+        self.width = config.features or 0
+
+    def state(self) -> dict[str, Any]:
+        return {"first_index": self._first_index}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._first_index = state.get("first_index")
+
+    def meet(self, cells: Cells) -> None:
+        assert cells.pairs is not None
+        indices = cells.pairs.indices
+        if self._first_index is None:
+            self._first_index = int(indices.min(initial=1))
+        if self._most is None:
+            self.width = max(self.width, int(indices.max(initial=0)) - self._first_index + 1)
+
+    def leading_features(self, columns: int) -> list[int]:
+        indices = np.arange(min(columns, self._most or columns)) + (self._first_index or 0)
+        return self._features_of(indices[~np.isin(indices, self._ignored)]).tolist()
+
+    def encode(self, cells: Cells) -> list[Entries]:
+        self.meet(cells)
+        assert cells.pairs is not None
+        indices, column = cells.pairs
+        values, bad = self._notation.parse(column.values)
+        kept = (indices < (self._first_index or 0) + self.width) & ~np.isin(indices, self._ignored)
+        cells.reject(column, bad & kept, "a feature", "is not a finite number")
+        return [Entries(column.rows[kept], self._features_of(indices[kept]), values[kept])]
+
+    def fill_zeros(self, rows: Rows, width: int) -> Rows:
+        """The rows with an entry for each of the first `width` columns."""
+        leading = np.array(self.leading_features(width), np.int64)
+        slot_of = np.full(len(self._draft.features), -1)
+        slot_of[leading] = np.arange(len(leading))
+        owners, slots = np.repeat(np.arange(len(rows)), rows.sizes), slot_of[rows.features]
+        inside = slots >= 0
+        dense = np.zeros((len(rows), len(leading)))
+        dense[owners[inside], slots[inside]] = rows.values[inside]
+        every_row = np.repeat(np.arange(len(rows)), len(leading))
+        filled = Entries(every_row, np.tile(leading, len(rows)), dense.ravel())
+        outside = Entries(
+            owners[~inside],
+            rows.features[~inside].astype(np.int64),
+            rows.values[~inside].astype(float),
+        )
+        return assemble([filled, outside], rows.labels, rows.ids)
+
+    def _features_of(self, indices: np.ndarray) -> np.ndarray:
+        distinct, codes = np.unique(indices, return_inverse=True)
+        first = self._first_index or 0
+        for index in distinct.tolist():
+            if index not in self._features:
+                self._features[index] = self._draft.index(index - first, str(index))
+        return np.array([self._features[index] for index in distinct.tolist()], np.int64)[codes]

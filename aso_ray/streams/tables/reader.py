@@ -1,0 +1,165 @@
+"""From a file's cells to blocks of rows, in the file's order."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from aso_ray.errors import InputError
+from aso_ray.streams.base import Position
+from aso_ray.streams.tables.columns import SAMPLE_CELLS, ColumnEncoder
+from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.entries import Draft, assemble
+from aso_ray.streams.tables.formats import open_source
+from aso_ray.streams.tables.labels import LabelEncoder, guess_task
+from aso_ray.streams.tables.libsvm import LABEL
+from aso_ray.streams.tables.numbers import Notation, guess_decimal, is_text
+from aso_ray.streams.tables.pairs import PairEncoder
+from aso_ray.streams.tables.roles import assign_roles
+from aso_ray.streams.tables.rows import NO_ID, Rows, hash_id
+from aso_ray.streams.tables.source import Cells
+from aso_ray.streams.tables.vocabulary import Task
+
+MALFORMED_ROWS_LOGGED = 10
+logger = logging.getLogger(__name__)
+
+
+class Block(NamedTuple):
+    """Rows with draft indices, and for each the line up to which the file had to be read."""
+
+    rows: Rows
+    lines: np.ndarray
+
+    def cut(self, start: int, stop: int) -> "Block":
+        return Block(self.rows[start:stop], self.lines[start:stop])
+
+
+class Reader:
+    """Settles how to read the table from its first block, or from an `earlier` reader's schema."""
+
+    def __init__(self, config: TableConfig, earlier: dict[str, Any] | None = None) -> None:
+        self._config = config
+        self.source = open_source(config)
+        self.malformed_rows = 0
+        try:
+            first = self._first_cells()
+            self.length = self.source.estimate_rows(first)
+            self._first: Cells | None = first
+            self._sparse = first.pairs is not None
+            target = earlier and earlier["target"]
+            self._roles = assign_roles(
+                config.model_copy(update={"ignore": ()}) if self._sparse else config,
+                self.source,
+                first,
+                LABEL if self._sparse and config.target is None else target or None,
+            )
+            notation = Notation(
+                config.decimal or self._guess_decimal(first), config.missing_markers
+            )
+            task = earlier["task"] if earlier else self._choose_task(first, notation)
+            self._adopt({**(earlier or {}), "task": task, "decimal": notation.decimal})
+            self.encoder.meet(first)
+        except BaseException:
+            self.source.close()
+            raise
+
+    def schema(self) -> dict[str, Any]:
+        """All that was told from the data, which more data must not change."""
+        told = {"target": self._roles.target, "task": self.task, "decimal": self._decimal}
+        return told | self.encoder.state()
+
+    def seek(self, schema: dict[str, Any], place: Position | None) -> None:
+        """Without a `place`, it stays where it is."""
+        if schema["target"] != self._roles.target:
+            raise self.source.changed()
+        self._adopt(schema)
+        if place is not None:
+            self.source.seek(place)
+            self._first = None
+
+    def blocks(self) -> Iterator[Block]:
+        """A bad row is skipped on a live feed. In a file it raises, once the stream reaches it."""
+        while cells := self._first or self.source.next_cells():
+            self._first = None
+            rows = assemble(
+                self.encoder.encode(cells), self._labels.encode(cells), self._ids(cells)
+            )
+            kept = (rows.sizes > 0) | ~np.isnan(rows.labels)
+            if rows.ids is not None:
+                kept |= rows.ids != NO_ID
+            if cells.faults and self.source.live:
+                kept &= ~np.isin(cells.lines, list(cells.faults))
+                self._count_malformed(cells.faults)
+            elif cells.faults:
+                kept &= cells.lines < min(cells.faults)
+            yield Block(rows if kept.all() else rows.take(np.flatnonzero(kept)), cells.lines[kept])
+            if cells.faults and not self.source.live:
+                raise self.source.error(*min(cells.faults.items()))
+
+    def _adopt(self, schema: dict[str, Any]) -> None:
+        config, roles = self._config, self._roles
+        self.task: Task = schema["task"]
+        self._decimal = schema["decimal"]
+        self.draft = Draft()
+        notation = Notation(self._decimal, config.missing_markers)
+        guessed = config.task == "auto" and roles.target not in roles.categories
+        self._labels = LabelEncoder(roles.target, self.task, guessed, notation, self.draft)
+        self.encoder = (
+            PairEncoder(config, notation, self.draft)
+            if self._sparse
+            else ColumnEncoder(config, roles, notation, self.draft, self.source.name)
+        )
+        self.encoder.restore(schema)
+
+    def _first_cells(self) -> Cells:
+        while cells := self.source.next_cells():
+            if len(cells.lines) and cells.columns:
+                return cells
+            if cells.faults and not self.source.live:
+                raise self.source.error(*min(cells.faults.items()))
+            self._count_malformed(cells.faults)
+        raise InputError(f"{self.source.name}: has no rows")
+
+    def _guess_decimal(self, first: Cells) -> str:
+        roles = self._roles
+        texts = [
+            column.values[:SAMPLE_CELLS]
+            for name, column in first.columns.items()
+            if is_text(column.values) and name not in (roles.id, *roles.ignored, *roles.categories)
+        ]
+        if self._sparse or not texts:
+            return "."
+        decimal, doubtful = guess_decimal(pa.concat_arrays(texts), self.source.layout.separator)
+        if doubtful:
+            raise InputError(
+                f"{self.source.name}: {doubtful!r} could have a decimal mark or a thousands mark: "
+                "set data.decimal to '.' or ','"
+            )
+        return decimal
+
+    def _choose_task(self, first: Cells, notation: Notation) -> Task:
+        target = self._roles.target
+        labels = first.columns.get(target)
+        if labels and pa.types.is_nested(labels.values.type):
+            raise InputError(f"data.target: column {target!r} holds {labels.values.type}")
+        if self._config.task != "auto":
+            return self._config.task
+        if labels is None or target in self._roles.categories:
+            return "classification"
+        return guess_task(labels.values, notation, f"{self.source.name}, column {target!r}")
+
+    def _ids(self, cells: Cells) -> np.ndarray | None:
+        if self._roles.id is None:
+            return None
+        ids = np.full(len(cells.lines), NO_ID, np.int64)
+        if column := cells.columns.get(self._roles.id):
+            ids[column.rows] = [hash_id(name) for name in column.values.to_pylist()]
+        return ids
+
+    def _count_malformed(self, faults: dict[int, str]) -> None:
+        for line, fault in sorted(faults.items()):
+            self.malformed_rows += 1
+            if self.malformed_rows <= MALFORMED_ROWS_LOGGED:
+                logger.warning("skipped %s", self.source.error(line, fault))

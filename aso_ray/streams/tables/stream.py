@@ -1,0 +1,222 @@
+"""A table as a stream: read, shuffled if asked, cut short, thinned, and numbered."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from aso_ray.errors import InputError
+from aso_ray.randomness import derive
+from aso_ray.streams.base import Position, Stream
+from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.missingness import Extent, hide
+from aso_ray.streams.tables.numbering import Numbering
+from aso_ray.streams.tables.pairs import PairEncoder
+from aso_ray.streams.tables.reader import Block, Reader
+from aso_ray.streams.tables.rows import Rows
+from aso_ray.streams.tables.vocabulary import Task, Vocabulary
+
+BLOCK_ENTRIES = 1 << 19
+# Children of the seed, far from the step numbers that the methods derive their keys from.
+SHUFFLE, SHUFFLED, MISSINGNESS = range(1 << 60, (1 << 60) + 3)
+
+
+def open_table(
+    config: TableConfig,
+    seed: int,
+    limit: int | None = None,
+    shuffled: bool = False,
+    earlier: Position | None = None,
+) -> "TableStream":
+    """The first `limit` rows, in random order if `shuffled`.
+
+    `earlier` is a position in another table, whose task, label column, features and classes this
+    one takes over. It may then lack the label column.
+    """
+    return TableStream(config, seed, limit, shuffled, earlier)
+
+
+class TableStream(Stream):
+    vocabulary: Vocabulary
+    """It may be a block ahead of the rows handed out. The one in `position` is not."""
+    base_features: list[int]
+    """The features of the first `missingness.base` columns, categories aside."""
+    absent_is_zero: bool
+    """An absent entry is a zero, not a missing value."""
+    _blocks: Iterator[Block]
+    _numbering: Numbering
+    _block: Block
+    _cursor: int
+
+    def __init__(
+        self,
+        config: TableConfig,
+        seed: int,
+        limit: int | None,
+        shuffled: bool,
+        earlier: Position | None,
+    ) -> None:
+        self._config, self._seed, self._limit, self._shuffled = config, seed, limit, shuffled
+        self._reader = reader = Reader(config, earlier and earlier["schema"])
+        self.live = reader.source.live
+        if self.live and (config.shuffle or (shuffled and limit is None)):
+            self.close()
+            raise InputError(f"{reader.source.name} may never end, so it cannot be shuffled whole")
+        self.length = min((it for it in (reader.length, limit) if it is not None), default=None)
+        sparse = isinstance(reader.encoder, PairEncoder)
+        self.absent_is_zero = sparse and not config.missingness.simulated
+        self.vocabulary = Vocabulary(reader.task)
+        if earlier:
+            self.vocabulary.extend(earlier["vocabulary"])
+        self._extent: Extent | None = None
+        self._start(rows=0, line=0)
+
+    @property
+    def task(self) -> Task:
+        return self.vocabulary.task
+
+    def ready(self) -> int:
+        """How many rows `read` can give without waiting. Waits for one; 0 means the end."""
+        while self._cursor == len(self._block.rows):
+            block = next(self._blocks, None)
+            if block is None:
+                return 0
+            self._line = self._last_line()
+            self._known = len(self.vocabulary.features), len(self.vocabulary.classes)
+            self._block, self._cursor = Block(self._numbering.rows(block.rows), block.lines), 0
+        return len(self._block.rows) - self._cursor
+
+    def read(self, count: int) -> Rows:
+        parts = []
+        while count > 0 and (size := min(count, self.ready())):
+            parts.append(self._block.rows[self._cursor : self._cursor + size])
+            self._cursor += size
+            self._rows += size
+            count -= size
+        return parts[0] if len(parts) == 1 else Rows.concatenate(parts)
+
+    def position(self) -> Position:
+        return {
+            "rows": self._rows,
+            "place": None if self.live else self._reader.source.place(self._last_line()),
+            "schema": self._reader.schema(),
+            "vocabulary": self.vocabulary.to_json(*self._handed_out()),
+            "extent": self._extent and list(self._extent),
+            "malformed_rows": self._reader.malformed_rows,
+        }
+
+    def seek(self, position: Position) -> None:
+        """A live feed goes on with what arrives next."""
+        rows, place = position["rows"], None if self.live else position["place"]
+        replayed = place is not None and (self._config.shuffle or self._shuffled)
+        self._reader.seek(position["schema"], None if replayed else place)
+        self._reader.malformed_rows += position["malformed_rows"]
+        self.vocabulary.task = self._reader.task
+        self.vocabulary.extend(position["vocabulary"])
+        self._extent = position["extent"] and Extent(*position["extent"])
+        if not replayed:
+            self._start(rows, place["line"] if place else 0)
+            return
+        # A shuffled order depends on every row, so they are all read again.
+        self._start(rows=0, line=0)
+        while self._rows < rows and self.ready():
+            self.read(min(rows - self._rows, self.ready()))
+        if rows and self.position()["place"] != place:
+            raise self._reader.source.changed()
+
+    def facts(self) -> dict[str, Any]:
+        features, classes = self._handed_out()
+        facts = {"task": self.task, "target": self._reader.schema()["target"], "features": features}
+        if self.task == "classification":
+            facts["classes"] = classes
+        if self.live:
+            facts["malformed_rows"] = self._reader.malformed_rows
+        return facts
+
+    def close(self) -> None:
+        self._reader.source.close()
+
+    def _start(self, rows: int, line: int) -> None:
+        reader = self._reader
+        self._rows, self._line = rows, line
+        self._numbering = Numbering(reader.draft, self.vocabulary)
+        base = reader.encoder.leading_features(self._config.missingness.base)
+        self.base_features = self._numbering.features(np.array(base, np.int32)).tolist()
+        self._known = len(self.vocabulary.features), len(self.vocabulary.classes)
+        self._block, self._cursor = Block(Rows.empty(), np.empty(0, np.int64)), 0
+
+        blocks = reader.blocks()
+        if self._config.shuffle:
+            blocks = _shuffle(blocks, derive(self._seed, SHUFFLE))
+        if self._limit is not None:
+            blocks = _first_rows(blocks, self._limit - rows)
+        if self._config.missingness.simulated:
+            blocks = self._hide(blocks, rows)
+        self._blocks = _shuffle(blocks, derive(self._seed, SHUFFLED)) if self._shuffled else blocks
+
+    def _last_line(self) -> int:
+        return int(self._block.lines[self._cursor - 1]) if self._cursor else self._line
+
+    def _handed_out(self) -> tuple[int, int]:
+        """How many features and classes the rows handed out so far have brought."""
+        rows = self._block.rows[: self._cursor]
+        features = max(self._known[0], int(rows.features.max(initial=-1)) + 1)
+        if self.task == "regression":
+            return features, 0
+        return features, max(self._known[1], int(np.nanmax(rows.labels, initial=-1)) + 1)
+
+    def _hide(self, blocks: Iterator[Block], row: int) -> Iterator[Block]:
+        reader, key = self._reader, derive(self._seed, MISSINGNESS)
+        extent = self._extent = self._extent or self._measure()
+        for block in blocks:
+            pieces: Iterator[Block] = iter([block])
+            if isinstance(reader.encoder, PairEncoder):
+                pieces = _with_zeros(block, reader.encoder, extent.columns)
+            for rows, lines in pieces:
+                ordinals = np.array(reader.draft.ordinals, np.int64)
+                yield Block(hide(rows, row, ordinals, self._config.missingness, extent, key), lines)
+                row += len(rows)
+
+    def _measure(self) -> Extent:
+        """Reads the table once more, if a pattern needs its length or LIBSVM's width is unknown."""
+        config, encoder = self._config, self._reader.encoder
+        needs_rows = config.missingness.pattern != "random"
+        needs_columns = isinstance(encoder, PairEncoder) and config.features is None
+        if self.live and needs_rows and self._limit is None:
+            raise InputError("data.missingness.pattern: on a live feed it needs max_samples")
+        if self.live or not (needs_rows or needs_columns):
+            return Extent(self._limit or 0, encoder.width)
+        survey = Reader(config, self._reader.schema())
+        with closing(survey.source):
+            blocks = survey.blocks()
+            if self._limit is not None and not config.shuffle:
+                blocks = _first_rows(blocks, self._limit)
+            rows = sum(len(block.rows) for block in blocks)
+        return Extent(min(rows, self._limit or rows), survey.encoder.width)
+
+
+def _first_rows(blocks: Iterator[Block], count: int) -> Iterator[Block]:
+    while count > 0 and (block := next(blocks, None)):
+        yield block.cut(0, count)
+        count -= len(block.rows)
+
+
+def _shuffle(blocks: Iterator[Block], key: int) -> Iterator[Block]:
+    held = [block for block in blocks if len(block.rows)]
+    if not held:
+        return
+    last_line = held[-1].lines[-1]
+    rows = Rows.concatenate([block.rows for block in held])
+    del held
+    order = np.random.default_rng(key).permutation(len(rows))
+    for chosen in np.array_split(order, len(rows.features) // BLOCK_ENTRIES + 1):
+        yield Block(rows.take(chosen), np.full(len(chosen), last_line))
+
+
+def _with_zeros(block: Block, encoder: PairEncoder, width: int) -> Iterator[Block]:
+    """In pieces, since a block of sparse rows may be huge once filled."""
+    step = BLOCK_ENTRIES // max(width, 1) + 1
+    for start in range(0, len(block.rows), step):
+        rows, lines = block.cut(start, start + step)
+        yield Block(encoder.fill_zeros(rows, width), lines)

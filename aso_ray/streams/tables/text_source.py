@@ -1,0 +1,35 @@
+"""What the formats that are made of lines share."""
+
+from abc import abstractmethod
+
+from aso_ray.streams.base import Position
+from aso_ray.streams.tables.source import Cells, Layout, Source
+from aso_ray.streams.tables.text import Chunk, TextFile
+
+
+class TextSource(Source):
+    def __init__(self, file: TextFile, layout: Layout, header_lines: int = 0) -> None:
+        self.name, self.live, self.layout = file.name, file.live, layout
+        self._file, self._header_lines = file, header_lines
+
+    @abstractmethod
+    def split(self, chunk: Chunk) -> Cells: ...
+
+    def next_cells(self) -> Cells | None:
+        chunk = self._file.next_chunk()
+        return None if chunk is None else self.split(chunk.after(self._header_lines))
+
+    def estimate_rows(self, first: Cells) -> int | None:
+        return None if self.live else round(len(first.lines) / self._file.share_read)
+
+    def place(self, line: int) -> Position:
+        rest = self._file.chunk.after(line)
+        return {"line": rest.lines_before, "checksum": rest.checksum_before}
+
+    def seek(self, place: Position) -> None:
+        self._file.skip_to(place["line"])
+        if self.place(place["line"]) != place:
+            raise self.changed()
+
+    def close(self) -> None:
+        self._file.close()
