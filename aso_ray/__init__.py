@@ -1,1 +1,21 @@
 """One-pass learning from streams whose samples depend on each other in time."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from aso_ray.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from aso_ray.config import Config, load_config
+    from aso_ray.runner import resume, run
+
+__all__ = ["Config", "InputError", "RunError", "load_config", "resume", "run"]
+
+# Imported on first use, so that `aso-ray --help` is quick.
+_HOMES = {"Config": "config", "load_config": "config", "resume": "runner", "run": "runner"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'aso_ray' has no attribute {name!r}")
+    return getattr(import_module(f"aso_ray.{_HOMES[name]}"), name)

@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A run cannot go on. The message gives the cause and what to change."""
+
+
+class RunStopped(RunError):
+    """A signal ended the run, after a checkpoint."""

@@ -4,7 +4,8 @@ Everything is a flat array, so one plan can hold thousands of steps for a compil
 cheap to send to an actor.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,11 @@ class Chain(NamedTuple):
     kappas: Ints
     """Each update's drop rate, for the record."""
 
+    @classmethod
+    def without_steps(cls, store: Ints) -> "Chain":
+        none = np.empty(0, np.int64)
+        return cls(store, Updates.plain(none[:, None], none), none, none)
+
 
 class Contest(NamedTuple):
     """One step: the new samples are ingested, each update is tried, and one is kept."""
@@ -68,3 +74,12 @@ class Contest(NamedTuple):
 
 
 Plan = Chain | Contest
+
+
+def best_of(scores: Iterable[float]) -> int | None:
+    """The place of the lowest finite score, and the first of equals."""
+    best, lowest = None, math.inf
+    for place, score in enumerate(scores):
+        if -math.inf < score < lowest:
+            best, lowest = place, score
+    return best

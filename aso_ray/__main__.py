@@ -1,0 +1,3 @@
+from aso_ray.cli import main
+
+main()

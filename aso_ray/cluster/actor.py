@@ -1,0 +1,64 @@
+"""The Ray actor that holds one replica."""
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import ray
+
+from aso_ray.plan import Chain, Contest
+from aso_ray.population import Outcome, Replica
+from aso_ray.streams.base import Samples
+from aso_ray.workloads.learner import Learner, LearnerSetup
+
+if TYPE_CHECKING:
+    from aso_ray.cluster.broadcast import Rendezvous
+
+T = TypeVar("T")
+
+
+class ReplicaActor:
+    """Never restarted by Ray, which would leave it with fresh weights and say nothing.
+
+    The broadcast is imported on demand: it needs torch, and a lone actor may not.
+    """
+
+    def build(self, factory: Callable[[LearnerSetup], Learner], setup: LearnerSetup) -> None:
+        self.replica = Replica(factory(setup))
+        self.replica.learner.warm_up()
+        self.rank, self.size = 0, 1
+
+    def listen(self, size: int) -> "Rendezvous":
+        from aso_ray.cluster.broadcast import listen
+
+        self._store, place = listen(ray.util.get_node_ip_address(), size)
+        return place
+
+    def join(self, place: "Rendezvous", rank: int, size: int, own_gpu: bool, wait: float) -> None:
+        from aso_ray.cluster.broadcast import join_group
+
+        join_group(place, ray.util.get_node_ip_address(), rank, size, own_gpu, wait)
+        self.rank, self.size = rank, size
+
+    def follow(self, samples: Samples, chain: Chain) -> Outcome:
+        return self.replica.follow(*_writable((samples, chain)))
+
+    def attempt(self, samples: Samples, contest: Contest) -> Outcome:
+        share = range(self.rank, len(contest.kappas), self.size)
+        return self.replica.attempt(*_writable((samples, contest)), share)
+
+    def adopt(self, winner: int | None) -> None:
+        if winner is None or winner % self.size == self.rank:
+            self.replica.adopt(winner)
+        if winner is not None and self.size > 1:
+            from aso_ray.cluster.broadcast import broadcast
+
+            broadcast(self.replica.learner.stepped_state(), source=winner % self.size)
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        return self.replica.ask(method, *_writable(arguments))
+
+
+def _writable(value: T) -> T:
+    """Ray hands arrays over read-only, which torch and compiled kernels do not take."""
+    return copy.deepcopy(value)

@@ -1,0 +1,136 @@
+"""A population of Ray actors: fan a step out, gather the scores, have the winner broadcast."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from aso_ray.cluster.actor import ReplicaActor
+from aso_ray.cluster.layout import ClusterConfig, Layout, no_room
+from aso_ray.cluster.startup import live_nodes
+from aso_ray.errors import InputError, RunError
+from aso_ray.plan import Chain, Contest
+from aso_ray.population import Outcome, ReplicaLost
+from aso_ray.streams.base import Samples
+from aso_ray.workloads.learner import Learner, LearnerSetup
+
+log = logging.getLogger(__name__)
+
+# Importing torch and compiling kernels can take longer than any step.
+START_SECONDS = 900
+FEWER_WAIT_SECONDS = 3
+# Above this, a block goes into the object store once rather than with each actor's call.
+SHARED_BYTES = 100_000
+
+
+class ActorPopulation:
+    """Candidate i goes to actor i mod n, so the number of actors changes only the time."""
+
+    def __init__(self, config: ClusterConfig) -> None:
+        self._config = config
+        self._group: PlacementGroup | None = None
+        self._actors: list[Any] = []
+        self._adopting: list[ray.ObjectRef] = []
+
+    def start(
+        self,
+        layout: Layout,
+        factory: Callable[[LearnerSetup], Learner],
+        setup: LearnerSetup,
+        accept_fewer: bool,
+    ) -> None:
+        self._group = self._reserve(layout, accept_fewer)
+        size = self._group.bundle_count
+        actor = ray.remote(ReplicaActor)
+        self._actors = [
+            actor.options(
+                num_cpus=layout.threads,
+                num_gpus=layout.gpus,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, rank),
+            ).remote()
+            for rank in range(size)
+        ]
+        self._gather([actor.build.remote(factory, setup) for actor in self._actors], START_SECONDS)
+        if size > 1:
+            [place] = self._gather([self._actors[0].listen.remote(size)], START_SECONDS)
+            wait = max(self._config.hang_seconds, START_SECONDS)
+            joins = [
+                actor.join.remote(place, rank, size, layout.gpus == 1, wait)
+                for rank, actor in enumerate(self._actors)
+            ]
+            self._gather(joins, START_SECONDS)
+
+    def close(self) -> None:
+        for actor in self._actors:
+            ray.kill(actor)
+        if self._group is not None:
+            remove_placement_group(self._group)
+
+    def follow(self, samples: Samples, chain: Chain) -> Outcome:
+        # Every replica takes the same steps: that costs no time, and needs no broadcast.
+        block = self._share(samples)
+        return self._gather([actor.follow.remote(block, chain) for actor in self._actors])[0]
+
+    def attempt(self, samples: Samples, contest: Contest) -> Outcome:
+        block = self._share(samples)
+        shares = self._gather([actor.attempt.remote(block, contest) for actor in self._actors])
+        losses, scores = np.empty((2, len(contest.kappas)))
+        for rank, share in enumerate(shares):
+            losses[rank :: len(shares)] = share.losses
+            scores[rank :: len(shares)] = share.scores
+        return Outcome(losses, scores, max(share.seconds for share in shares))
+
+    def adopt(self, winner: int | None) -> None:
+        # Not waited for: an actor takes its calls in order, and the driver has work of its own.
+        self._adopting = [actor.adopt.remote(winner) for actor in self._actors]
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        return self._gather([self._actors[0].ask.remote(method, *arguments)])[0]
+
+    def tell(self, method: str, *arguments: Any) -> None:
+        self._gather([actor.ask.remote(method, *arguments) for actor in self._actors])
+
+    def _share(self, samples: Samples) -> Any:
+        large = getattr(samples, "nbytes", 0) > SHARED_BYTES
+        return ray.put(samples) if large and len(self._actors) > 1 else samples
+
+    def _gather(self, calls: list[ray.ObjectRef], seconds: float | None = None) -> list[Any]:
+        """The calls' results, and any failure at once: the other actors may be waiting on it."""
+        seconds = seconds or self._config.hang_seconds
+        deadline = time.monotonic() + seconds
+        waiting, self._adopting = self._adopting + calls, []
+        results = {}
+        try:
+            while waiting:
+                done, waiting = ray.wait(waiting, timeout=max(deadline - time.monotonic(), 0))
+                if not done:
+                    raise ReplicaLost(f"an actor gave no answer in {seconds:g} s")
+                results[done[0]] = ray.get(done[0])
+        except RayTaskError as error:
+            raise error.cause from error
+        except RayError as error:
+            raise ReplicaLost(f"an actor died ({type(error).__name__})") from error
+        return [results[call] for call in calls]
+
+    def _reserve(self, layout: Layout, accept_fewer: bool) -> PlacementGroup:
+        bundle = {"CPU": float(layout.threads)} | ({"GPU": layout.gpus} if layout.gpus else {})
+        wait = self._config.wait_seconds
+        for actors in range(layout.actors, 0, -1) if accept_fewer else [layout.actors]:
+            group = placement_group([bundle] * actors, strategy="SPREAD")
+            hurry = 1 < actors < layout.actors
+            if group.wait(min(FEWER_WAIT_SECONDS, wait) if hurry else wait):
+                if actors < layout.actors:
+                    log.warning("Going on with %s", layout._replace(actors=actors))
+                return group
+            remove_placement_group(group)
+        free = ray.available_resources()
+        raise (RunError if accept_fewer else InputError)(
+            f"{no_room(layout, live_nodes())}, of which {free.get('CPU', 0):g} cores and "
+            f"{free.get('GPU', 0):g} GPUs are free. Waited {wait:g} s (cluster.wait_seconds)"
+        )

@@ -1,0 +1,57 @@
+"""Sending the winner's state from actor to actor, never through the driver."""
+
+import os
+import socket
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import psutil
+import torch
+import torch.distributed as dist
+
+from aso_ray.population import ReplicaLost
+
+
+class Rendezvous(NamedTuple):
+    host: str
+    port: int
+
+
+def listen(host: str, size: int) -> tuple[dist.TCPStore, Rendezvous]:
+    """Open the group's meeting place. Left alone, torch would listen on every interface."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    server = socket.create_server((host, 0), family=family)
+    port = server.getsockname()[1]
+    store = dist.TCPStore(
+        host, port, size, is_master=True, wait_for_workers=False, master_listen_fd=server.detach()
+    )
+    return store, Rendezvous(host, port)
+
+
+def join_group(
+    place: Rendezvous, host: str, rank: int, size: int, own_gpu: bool, timeout: float
+) -> None:
+    """NCCL where each actor has a GPU to itself, since it refuses two ranks on a card."""
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == host for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+    try:
+        dist.init_process_group(
+            "nccl" if own_gpu else "gloo",
+            store=dist.TCPStore(place.host, place.port, size),
+            rank=rank,
+            world_size=size,
+            timeout=timedelta(seconds=timeout),
+        )
+    except RuntimeError as error:
+        raise ReplicaLost(f"the actors could not reach each other: {error}") from None
+
+
+def broadcast(state: list[Any], source: int) -> None:
+    try:
+        for part in state:
+            if len(part):
+                dist.broadcast(torch.as_tensor(part), source)
+    except RuntimeError as error:
+        raise ReplicaLost(f"the broadcast failed: {error}") from None

@@ -1,0 +1,95 @@
+"""Where a run's replicas live: in this process, or on Ray actors."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+
+from aso_ray.cluster.layout import (
+    ClusterConfig,
+    Layout,
+    Node,
+    choose_layout,
+    count,
+    describe_nodes,
+    no_room,
+    usable_cores,
+)
+from aso_ray.errors import InputError
+from aso_ray.population import Population, Replica
+from aso_ray.workloads.base import Workload
+from aso_ray.workloads.learner import LearnerSetup
+
+log = logging.getLogger(__name__)
+
+# Builds fresh replicas. Its argument says that they replace lost ones, and so may be fewer.
+Spawn = Callable[[bool], AbstractContextManager[Population]]
+
+
+def place(
+    config: ClusterConfig, workload: Workload, setup: LearnerSetup, candidates: int
+) -> AbstractContextManager[Spawn]:
+    in_process = config.actors == 0 or (config.actors == "auto" and workload.tiny)
+    if in_process:
+        return _in_process(config, workload, setup)
+    return _on_ray(config, workload, setup, candidates)
+
+
+@contextmanager
+def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) -> Iterator[Spawn]:
+    gpus = 0
+    if workload.uses_gpu and config.gpus_per_actor != 0:
+        import torch
+
+        gpus = torch.cuda.device_count()
+    here = [Node(usable_cores(), gpus)]
+    layout = choose_layout(config, here, 1, workload.uses_gpu)
+    _require_room(layout, here)
+
+    @contextmanager
+    def spawn(replacing: bool) -> Iterator[Population]:
+        placed = setup._replace(device=layout.device, threads=layout.threads)
+        learner = workload.learner_factory()(placed)
+        learner.warm_up()
+        yield Replica(learner)
+
+    yield spawn
+
+
+@contextmanager
+def _on_ray(
+    config: ClusterConfig, workload: Workload, setup: LearnerSetup, candidates: int
+) -> Iterator[Spawn]:
+    from aso_ray.cluster.actors import ActorPopulation
+    from aso_ray.cluster.startup import connect, live_nodes
+
+    with connect(config.address) as private:
+        nodes = live_nodes()
+        layout = choose_layout(config, nodes, candidates, workload.uses_gpu)
+        if private:  # a joined cluster may still grow
+            _require_room(layout, nodes)
+        if layout.actors > candidates:
+            log.info("A step has %s, so no more actors start", count(candidates, "candidate"))
+            layout = layout._replace(actors=candidates)
+        log.info("Ray has %s. Using %s%s", describe_nodes(nodes), layout, _idle(layout, nodes))
+
+        @contextmanager
+        def spawn(replacing: bool) -> Iterator[Population]:
+            placed = setup._replace(device=layout.device, threads=layout.threads)
+            with closing(ActorPopulation(config)) as population:
+                population.start(layout, workload.learner_factory(), placed, replacing)
+                yield population
+
+        yield spawn
+
+
+def _require_room(layout: Layout, nodes: list[Node]) -> None:
+    if layout.room_in(nodes) < layout.actors:
+        raise InputError(no_room(layout, nodes))
+
+
+def _idle(layout: Layout, nodes: list[Node]) -> str:
+    if layout.gpus:
+        idle, noun = int(sum(node.gpus for node in nodes) - layout.actors * layout.gpus), "GPU"
+    else:
+        idle, noun = int(sum(node.cpus for node in nodes) - layout.actors * layout.threads), "core"
+    return f"; idle: {count(idle, noun)}" if idle > 0 else ""

@@ -1,0 +1,114 @@
+"""A run's typed config, and what to tell a user whose config does not fit it."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from aso_ray.cluster.layout import ClusterConfig
+from aso_ray.errors import InputError
+from aso_ray.methods import MethodConfig
+from aso_ray.methods.aso import AsoConfig
+from aso_ray.runs.checkpoints import CheckpointConfig
+from aso_ray.settings import Settings
+from aso_ray.workloads import find_workload
+from aso_ray.workloads.base import WorkloadConfig
+
+
+class TrainingConfig(Settings):
+    """The sections that are the same for every workload."""
+
+    method: MethodConfig = AsoConfig(name="aso")
+    cluster: ClusterConfig = ClusterConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+
+
+@dataclass(frozen=True)
+class Config:
+    task: WorkloadConfig
+    """What is learned."""
+    training: TrainingConfig
+    """How, and where."""
+
+    @classmethod
+    def from_dict(cls, tree: dict[str, Any]) -> "Config":
+        task_type = find_workload(tree.get("workload")).config_type
+        training = {key: tree[key] for key in TrainingConfig.model_fields if key in tree}
+        task = {key: value for key, value in tree.items() if key not in training}
+        try:
+            return cls(task_type.model_validate(task), TrainingConfig.model_validate(training))
+        except ValidationError as error:
+            known = [*dotted_keys(task_type), *dotted_keys(TrainingConfig)]
+            raise InputError(_explain(error.errors(), tree, known)) from None
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.task.model_dump(mode="json") | self.training.model_dump(mode="json")
+
+
+def sections_of(annotation: Any) -> Iterator[type[BaseModel]]:
+    """The config classes that a field may hold."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from sections_of(argument)
+
+
+def dotted_keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        for inner in sections_of(field.annotation):
+            yield from dotted_keys(inner, f"{prefix}{name}.")
+
+
+def _explain(problems: list[ErrorDetails], tree: dict[str, Any], known: list[str]) -> str:
+    # A mistyped key also shows up as a missing one; the typo is the news.
+    problem = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")
+    key, choice = _locate(problem, tree)
+    value = problem["input"]
+    match problem["type"]:
+        case "extra_forbidden":
+            while isinstance(value, dict) and value:
+                inner, value = next(iter(value.items()))
+                key += f".{inner}"
+            if key in known:
+                return f"{key}: not a setting of {choice}"
+            return f"{key}: unknown key{_suggestion(key, known)}"
+        case "missing":
+            return f"{key}: needs a value, as in {key}=..."
+        case "union_tag_invalid":
+            context = problem["ctx"]
+            return f"{key}.name: expected one of {context['expected_tags']}, not {context['tag']!r}"
+        case "union_tag_not_found":
+            return f"{key}.name: needs a value"
+        case "value_error":
+            return f"{key or 'config'}: {problem['ctx']['error']}"
+        case "model_type" | "model_attributes_type":
+            example = next((other for other in known if other.startswith(f"{key}.")), key)
+            return f"{key}: is a section, not {value!r}; set a key in it, such as {example}"
+    if value is None:
+        return f"{key}: needs a value, as in {key}=..."
+    return f"{key}: {problem['msg'][0].lower()}{problem['msg'][1:]}, not {value!r}"
+
+
+def _locate(problem: ErrorDetails, tree: Any) -> tuple[str, str]:
+    """The dotted key of a problem, less the names of union members that pydantic weaves in."""
+    path: list[str] = []
+    choice = "this choice"
+    for depth, part in enumerate(problem["loc"], start=1):
+        if isinstance(tree, dict) and part in tree:
+            path.append(str(part))
+            tree = tree[part]
+        elif problem["type"] == "missing" and depth == len(problem["loc"]):
+            path.append(str(part))
+        elif isinstance(tree, dict):
+            choice = f"{'.'.join(path)}.name={part}"
+    return ".".join(path), choice
+
+
+def _suggestion(key: str, known: list[str]) -> str:
+    same_leaf = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+    nearest = difflib.get_close_matches(key, same_leaf or known, n=1, cutoff=0 if same_leaf else 0.5)
+    return f". Did you mean {nearest[0]}?" if nearest else ""

@@ -1,0 +1,40 @@
+"""φ_κ with one drop rate and no population: the ablation of Patel et al., figure 6."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from aso_ray.methods.base import Method, MethodSetup, update_keys
+from aso_ray.methods.fifo import Sampler, draw_batches, fifo_slots
+from aso_ray.plan import Chain, Plan, Updates
+from aso_ray.settings import Settings
+
+
+class FixedConfig(Settings):
+    name: Literal["fixed"]
+    kappa: PositiveInt = 50
+    """The drop rate. The buffer holds `batch_size` × `kappa` samples."""
+    sampler: Sampler = "bernoulli"
+    """Keep each sample with probability 1/κ, or exactly every κ-th."""
+
+    def build(self, setup: MethodSetup) -> Method:
+        return FixedRate(setup, self.kappa, self.sampler)
+
+
+class FixedRate(Method):
+    def __init__(self, setup: MethodSetup, kappa: int, sampler: Sampler = "bernoulli") -> None:
+        super().__init__(setup, slots=setup.batch_size * kappa)
+        self.kappa = kappa
+        self.strided = sampler == "strided"
+
+    def propose(self, count: int) -> Plan:
+        size = self.setup.batch_size
+        arrived = np.arange(size, count + 1, size)
+        kappas = np.full(len(arrived), self.kappa)
+        keys = update_keys(self.setup.seed, self.steps, len(arrived), 1)
+        batches = draw_batches(self.seen + arrived, kappas, keys, size, self.slots, self.strided)
+        store = fifo_slots(self.seen, count, self.slots)
+        self.seen += count
+        self.steps += len(arrived)
+        return Chain(store, Updates.plain(batches, keys), arrived, kappas)

@@ -1,0 +1,38 @@
+"""The baselines that step on the newest samples: SGD, AdaGrad, and SGD on shuffled data."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from aso_ray.methods.base import Method, MethodSetup
+from aso_ray.methods.blocks import GeometricBlocks
+from aso_ray.methods.fixed import FixedRate
+from aso_ray.settings import Settings
+
+
+class SgdConfig(Settings):
+    name: Literal["sgd", "adagrad"]
+    j_max: int | None = Field(None, ge=1, le=20)
+    """Step on the block sizes that `mag` draws with this `j_max`, instead of on `batch_size`."""
+
+    def build(self, setup: MethodSetup) -> Method:
+        method = GeometricBlocks(setup, self.j_max, None) if self.j_max else FixedRate(setup, 1)
+        method.adagrad = self.name == "adagrad"
+        return method
+
+
+class ShuffledConfig(Settings):
+    name: Literal["shuffled"]
+
+    def build(self, setup: MethodSetup) -> Method:
+        return Shuffled(setup, 1)
+
+
+class Shuffled(FixedRate):
+    """The ceiling, not a streaming method."""
+
+    shuffled = True
+
+    @property
+    def held(self) -> int:
+        return self.seen  # the shuffled stream holds them all

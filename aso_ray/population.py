@@ -1,0 +1,108 @@
+"""The replicas that try a step's candidates, and the simplest case: one, in this process."""
+
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from aso_ray.plan import Chain, Contest, Floats, best_of
+from aso_ray.streams.base import Samples
+from aso_ray.workloads.learner import Learner
+
+
+class Outcome(NamedTuple):
+    losses: Floats
+    """Each update's loss before its step."""
+    scores: Floats | None
+    """Each candidate's loss after its step, in a contest."""
+    seconds: float
+    """How long the busiest replica worked."""
+
+
+class ReplicaLost(Exception):
+    """An actor died or hung. The run goes back to its last checkpoint."""
+
+
+class Population(Protocol):
+    """Between steps, all replicas hold the same state."""
+
+    def follow(self, samples: Samples, chain: Chain) -> Outcome:
+        """Apply every update of a chain."""
+
+    def attempt(self, samples: Samples, contest: Contest) -> Outcome:
+        """Try every candidate from the same start. `adopt` must follow."""
+
+    def adopt(self, winner: int | None) -> None:
+        """Keep the best candidate's state, or with None go back to the start."""
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """Call a method of one learner, and return its result."""
+
+    def tell(self, method: str, *arguments: Any) -> None:
+        """Call a method of every learner."""
+
+
+class Replica:
+    """Makes each candidate's step a transaction on one learner: a loser leaves no trace."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        self._start, self._best = _Snapshot(), _Snapshot()
+        self._last_tried = -1
+
+    def follow(self, samples: Samples, chain: Chain) -> Outcome:
+        began = time.perf_counter()
+        losses = self.learner.follow(samples, chain)
+        return Outcome(losses, None, time.perf_counter() - began)
+
+    def attempt(
+        self, samples: Samples, contest: Contest, share: Iterable[int] | None = None
+    ) -> Outcome:
+        """Try the candidates of `share` (or all) in turn, and remember the best one's state."""
+        began = time.perf_counter()
+        candidates = list(range(len(contest.kappas)) if share is None else share)
+        self.learner.ingest(samples, contest.store)
+        state = self.learner.stepped_state()
+        self._start.save(state)
+        losses: list[float] = []
+        scores: list[float] = []
+        for place, candidate in enumerate(candidates):
+            if place > 0:
+                if best_of(scores) == place - 1:
+                    self._best.save(state)
+                self._start.restore(state)
+            loss, score = self.learner.attempt(contest.updates, candidate, contest.judge)
+            losses.append(loss)
+            scores.append(score)
+            self._last_tried = candidate
+        return Outcome(np.array(losses), np.array(scores), time.perf_counter() - began)
+
+    def adopt(self, winner: int | None) -> None:
+        if winner != self._last_tried:
+            snapshot = self._start if winner is None else self._best
+            snapshot.restore(self.learner.stepped_state())
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.learner, method)(*arguments)
+
+    def tell(self, method: str, *arguments: Any) -> None:
+        self.ask(method, *arguments)
+
+
+class _Snapshot:
+    """A copy of some flat NumPy arrays or tensors, in memory that is reused."""
+
+    def __init__(self) -> None:
+        self._parts: list[Any] = []
+
+    def save(self, state: list[Any]) -> None:
+        if [part.shape for part in state] != [part.shape for part in self._parts]:
+            self._parts = [part * 1 for part in state]  # a copy, in NumPy and torch alike
+            return
+        for saved, part in zip(self._parts, state, strict=True):
+            saved[:] = part
+
+    def restore(self, state: list[Any]) -> None:
+        for saved, part in zip(self._parts, state, strict=True):
+            part[:] = saved

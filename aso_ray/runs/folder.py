@@ -1,0 +1,75 @@
+"""The layout of a run folder, and who may write to it."""
+
+import json
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from aso_ray.errors import InputError
+from aso_ray.files import atomic_writer
+from aso_ray.runs.metrics import json_safe
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.tensorboard = path / "tensorboard"
+        self.checkpoints = path / "checkpoints"
+        self.summary = path / "summary.json"
+        self._parts = (self.config, self.metrics, self.tensorboard, self.checkpoints, self.summary)
+
+    @property
+    def holds_run(self) -> bool:
+        return any(part.exists() for part in self._parts)
+
+    @property
+    def finished(self) -> bool:
+        return self.summary.exists()
+
+    @property
+    def resume_command(self) -> str:
+        return shlex.join(["aso-ray", "resume", str(self.path)])
+
+    def read_summary(self) -> dict[str, Any]:
+        return json.loads(self.summary.read_bytes())
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        with atomic_writer(self.summary) as file:
+            file.write(json.dumps(json_safe(summary), indent=2).encode() + b"\n")
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        with atomic_writer(self.config) as file:
+            yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True, encoding="utf-8")
+
+    def discard(self) -> None:
+        """Remove a run that was refused before its first step, so that the folder is free."""
+        for part in self._parts:
+            if part.is_dir():
+                shutil.rmtree(part)
+            else:
+                part.unlink(missing_ok=True)
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Create and lock a folder. The system frees the lock however its holder dies."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{folder}: a live run is using this folder") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write here ({error.strerror})") from None
+    try:
+        yield
+    finally:
+        lock.release()

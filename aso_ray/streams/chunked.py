@@ -1,0 +1,31 @@
+"""Reading any number of samples from a source that makes them in chunks of its own size."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from aso_ray.streams.base import Stream
+
+
+class ChunkedStream(Stream):
+    def __init__(self, empty: np.ndarray) -> None:
+        """`empty` is an array of no samples, which gives their shape and type."""
+        self._empty = self.chunk = empty
+        self.taken = 0
+        """How many samples of `chunk` have been handed out."""
+
+    @abstractmethod
+    def next_chunk(self) -> np.ndarray | None:
+        """The chunk after the present one, or None at the end."""
+
+    def read(self, count: int) -> np.ndarray:
+        pieces = []
+        while count > 0:
+            if self.taken == len(self.chunk):
+                if (chunk := self.next_chunk()) is None:
+                    break
+                self.chunk, self.taken = chunk, 0
+            pieces.append(self.chunk[self.taken : self.taken + count])
+            self.taken += len(pieces[-1])
+            count -= len(pieces[-1])
+        return pieces[0] if len(pieces) == 1 else np.concatenate([self._empty, *pieces])

@@ -1,0 +1,74 @@
+"""The one training loop, for every method and workload: Algorithm 1 of Patel et al."""
+
+import numpy as np
+
+from aso_ray.errors import RunError
+from aso_ray.methods.base import Method
+from aso_ray.plan import Arrays, Contest, Floats, best_of
+from aso_ray.population import Population
+from aso_ray.runs.tally import Tally
+from aso_ray.streams.base import Stream
+
+# Steps in a row without a finite loss, after which a run is given up.
+PATIENCE = 20
+
+
+class Trainer:
+    def __init__(self, stream: Stream, method: Method, population: Population, limit: int) -> None:
+        self.stream = stream
+        self.method = method
+        self.population = population
+        self.limit = limit
+        self.ended = False
+        self.failed_in_a_row = 0
+        self.failed_steps = 0
+
+    def advance(self, until_samples: int, until_steps: int) -> Tally:
+        """Train until either count is reached or the stream ends, and say what happened."""
+        method, population, tally = self.method, self.population, Tally()
+        while not self.ended and method.seen < until_samples and method.steps < until_steps:
+            wanted = method.intake(until_samples - method.seen, until_steps - method.steps)
+            samples = self.stream.read(min(wanted, self.limit - method.seen))
+            self.ended = len(samples) < wanted or method.seen + wanted == self.limit
+            tally.lap("read")
+            if not len(samples):
+                break
+
+            plan = method.propose(len(samples))
+            tally.lap("plan")
+
+            if isinstance(plan, Contest):
+                losses, scores, seconds = population.attempt(samples, plan)
+                assert scores is not None
+                winner = best_of(scores.tolist())
+                population.adopt(winner)
+                method.observe(plan, scores, winner)
+                tally.add_contest(plan, losses, scores, winner)
+            else:
+                losses, _, seconds = population.follow(samples, plan)
+                tally.add_chain(plan, losses)
+            tally.lap_population(seconds)
+
+        self._watch_for_divergence(tally.losses())
+        return tally
+
+    def _watch_for_divergence(self, losses: Floats) -> None:
+        finite = np.flatnonzero(np.isfinite(losses))
+        self.failed_steps += len(losses) - len(finite)
+        if len(finite):
+            self.failed_in_a_row = len(losses) - 1 - int(finite[-1])
+        else:
+            self.failed_in_a_row += len(losses)
+        never_stepped = self.ended and 0 < self.method.steps == self.failed_steps
+        if self.failed_in_a_row >= PATIENCE or never_stepped:
+            raise RunError(
+                f"the loss was not finite in the last {self.failed_in_a_row} steps, up to step "
+                f"{self.method.steps}. Lower optim.rate, or bound the weights with optim.radius"
+            )
+
+    def state(self) -> Arrays:
+        return {"counters": np.array([self.ended, self.failed_in_a_row, self.failed_steps])}
+
+    def load_state(self, state: Arrays) -> None:
+        ended, self.failed_in_a_row, self.failed_steps = state["counters"].tolist()
+        self.ended = bool(ended)

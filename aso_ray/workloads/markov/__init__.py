@@ -1,0 +1,1 @@
+"""Linear regression on the two-state Markov stream."""
