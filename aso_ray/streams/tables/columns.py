@@ -43,7 +43,7 @@ class ColumnEncoder:
         return {"columns": [[name, self._kinds.get(name)] for name in self._ordinals]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        columns = state.get("columns", [])
+        columns = [it for it in state.get("columns", []) if self._roles.is_feature(it[0])]
         self._ordinals = {name: ordinal for ordinal, (name, _) in enumerate(columns)}
         self._kinds = {name: kind for name, kind in columns if kind}
 

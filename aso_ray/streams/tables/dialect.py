@@ -123,10 +123,12 @@ def _has_numbers(record: Record) -> bool:
 
 def _below_title(records: list[Record]) -> list[Record]:
     """A title starts with words, and fills fewer cells than the header or the rows below it."""
+    width = _usual_width(records[::-1])
     fullest = sorted(record.filled for record in records)[len(records) * 3 // 4]
     for index, record in enumerate(records[:-1]):
         opening, following = record.cell(0), records[index + 1]
-        sparse = record.filled <= max(1, fullest // 2)
+        reaches_end = len(record.cells) == width and record.cell(width - 1)
+        sparse = record.filled <= max(1, fullest // 2) and not reaches_end
         above_header = record.filled < following.filled and not _has_numbers(following)
         comment = opening.startswith(("# ", "sep=")) and len(record.cells) != len(following.cells)
         worded = opening.lower() not in MISSING and not _NUMERIC.fullmatch(opening)

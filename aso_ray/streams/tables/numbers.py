@@ -89,13 +89,10 @@ class Notation:
 
     def parse(self, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """The numbers, NaN where missing or bad, and a mask of the bad ones."""
-        numbers = None
-        if self.decimal == "." or not is_text(values):
-            try:
-                numbers = to_floats(values)
-            except pa.ArrowInvalid:
-                numbers = None
-        if numbers is None:
+        try:
+            plain = self.decimal == "." or not is_text(values)
+            numbers = to_floats(values) if plain else self._parse_written(values)
+        except pa.ArrowInvalid:
             numbers = self._parse_written(values)
         if len(self._missing_numbers):
             numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)

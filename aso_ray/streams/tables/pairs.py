@@ -10,6 +10,7 @@ from aso_ray.streams.tables.entries import Draft, Entries, assemble
 from aso_ray.streams.tables.numbers import Notation
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.streams.tables.source import Cells
+from aso_ray.streams.tables.vocabulary import MAX_FEATURES
 
 
 class PairEncoder:
@@ -41,7 +42,13 @@ class PairEncoder:
             self.width = max(self.width, int(indices.max(initial=0)) - self._first_index + 1)
 
     def leading_features(self, columns: int) -> list[int]:
-        indices = np.arange(min(columns, self._most or columns)) + (self._first_index or 0)
+        columns = min(columns, self._most or columns)
+        if columns > MAX_FEATURES:
+            raise InputError(
+                f"data.missingness: cannot fill in the zeros of {columns:,} features: "
+                f"keep at most {MAX_FEATURES:,} with data.features"
+            )
+        indices = np.arange(columns) + (self._first_index or 0)
         return self._features_of(indices[~np.isin(indices, self._ignored)]).tolist()
 
     def encode(self, cells: Cells) -> list[Entries]:

@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from aso_ray.errors import InputError
 from aso_ray.streams.base import Position
-from aso_ray.streams.tables.numbers import is_text, to_floats
+from aso_ray.streams.tables.numbers import to_floats
 from aso_ray.streams.tables.source import Cells, Column, Layout, Source
 from aso_ray.streams.tables.text import open_bytes
 
@@ -111,6 +111,6 @@ def _plain(values: pa.Array) -> pa.Array:
 
 
 def _content(values: pa.Array) -> bytes:
-    if pa.types.is_primitive(values.type) and not is_text(values):
+    if pa.types.is_primitive(values.type):
         return to_floats(values).tobytes()
     return "".join([f"{value}\n" for value in values.to_pylist()]).encode()

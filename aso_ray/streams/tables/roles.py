@@ -50,7 +50,7 @@ def assign_roles(config: TableConfig, source: Source, first: Cells, target: str 
 
     row_id = None if config.id is None else find("id", config.id)
     ignored = find_all("ignore", config.ignore)
-    if target is None and config.target is not None:
+    if config.target is not None and (target is None or config.target in names):
         target = find("target", config.target)
     elif target is None and layout.names:
         target = find("target", -1 if layout.has_header else config.headerless_target)
