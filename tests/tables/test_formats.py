@@ -50,6 +50,10 @@ def test_json_keys_may_nest_and_arrive_late(tables, small_blocks):
     assert rows[-1] == ({"new=red": 1}, "false")
 
 
+def test_the_default_json_label_ends_the_first_record(tables):
+    assert tables.read('{}\n{"a": 2, "y": 1}\n{"b": 3}\n') == [({"a": 2}, "1"), ({"b": 3}, None)]
+
+
 def test_arff_nominal_attributes_are_categories(tables):
     header = (
         "@RELATION r\n@ATTRIBUTE day {1,2}\n@attribute 'a b' string\n@attribute y {10,20}\n@DATA\n"

@@ -55,7 +55,8 @@ def assign_roles(config: TableConfig, source: Source, first: Cells, target: str 
     elif target is None and layout.names:
         target = find("target", -1 if layout.has_header else config.headerless_target)
     elif target is None:
-        target = [name for name, column in first.columns.items() if column.rows[0] == 0][-1]
+        # The last key of the first record.
+        target = min(reversed(names), key=lambda name: first.columns[name].rows[0])
     if target == row_id or target in ignored:
         raise InputError(f"data.target: the label {target!r} is also the id or left out")
     return Roles(
