@@ -8,11 +8,20 @@ from aso_ray.errors import InputError, RunError
 if TYPE_CHECKING:
     from aso_ray.config import Config, load_config
     from aso_ray.runner import resume, run
+    from aso_ray.runs.report import report
+    from aso_ray.sweeper import sweep
 
-__all__ = ["Config", "InputError", "RunError", "load_config", "resume", "run"]
+__all__ = ["Config", "InputError", "RunError", "load_config", "report", "resume", "run", "sweep"]
 
 # Imported on first use, so that `aso-ray --help` is quick.
-_HOMES = {"Config": "config", "load_config": "config", "resume": "runner", "run": "runner"}
+_HOMES = {
+    "Config": "config",
+    "load_config": "config",
+    "report": "runs.report",
+    "resume": "runner",
+    "run": "runner",
+    "sweep": "sweeper",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,16 +1,14 @@
 """The `aso-ray` command: a thin layer over the Python API, which it imports on demand."""
 
-import logging
-import shlex
-import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import aso_ray
-from aso_ray.errors import InputError, RunError
+from aso_ray.errors import InputError
+from aso_ray.terminal import messages_on_terminal, show_run, show_sweep
 
 app = typer.Typer(
     help="Learn in one pass from streams whose samples depend on each other in time.",
@@ -37,7 +35,7 @@ def run(
         raise InputError("--resume needs --out, the folder to continue")
     loaded = aso_ray.load_config(config, overrides or [])
     out = out or _new_folder(config)
-    _show_result(aso_ray.run(loaded, out, resume=resume, progress=True), out)
+    show_run(aso_ray.run(loaded, out, resume=resume, progress=True), out)
 
 
 @app.command()
@@ -45,41 +43,59 @@ def resume(
     folder: Annotated[Path, typer.Argument(metavar="DIR")], overrides: Overrides = None
 ) -> None:
     """Continue a run from its last checkpoint. Overrides may change cluster and checkpoint."""
-    _show_result(aso_ray.resume(folder, overrides or [], progress=True), folder)
+    show_run(aso_ray.resume(folder, overrides or [], progress=True), folder)
+
+
+@app.command()
+def sweep(
+    config: Source,
+    axes: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=A,B,C]...", help="Axes, such as seed=0,1,2.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/CONFIG.")] = None,
+) -> None:
+    """Run a grid side by side on Ray. Given again, it does only what is missing."""
+    out = out or Path("runs") / Path(config).stem
+    aso_ray.sweep(config, axes or [], out)
+    show_sweep(out)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: report/ in the first folder.")
+    ] = None,
+) -> None:
+    """Tabulate and plot finished runs, as mean ± standard deviation over seeds."""
+    out = out or folders[0] / "report"
+    aso_ray.report(folders, out).print()
+    print(f"Markdown, CSV and plots: {out}")
+
+
+@app.command()
+def submit(
+    config: Source,
+    address: Annotated[str, typer.Option(metavar="URL", help="The cluster's Jobs API.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A folder that the cluster can see.")],
+    overrides: Overrides = None,
+    sweep: Annotated[bool, typer.Option("--sweep", help="Send a sweep instead of a run.")] = False,
+    resume: Resume = False,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Return once it is sent.")] = False,
+) -> None:
+    """Send a run or a sweep to a Ray cluster, and follow its log. Token: RAY_AUTH_TOKEN."""
+    from aso_ray.cluster.jobs import submit_job
+
+    job = submit_job(config, overrides or [], address, out, sweep=sweep, resume=resume)
+    print(job.instructions(), flush=True)
+    if not no_wait:
+        raise typer.Exit(job.follow())
 
 
 def main() -> None:
-    logger = logging.getLogger("aso_ray")
-    logger.addHandler(_StandardError())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    try:
+    with messages_on_terminal():
         app(prog_name="aso-ray")
-    except (InputError, RunError) as error:
-        print(f"aso-ray: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except SystemExit as stop:
-        # Typer answers Ctrl-C with 130, and Ray answers SIGTERM with 15.
-        sys.exit(stop.code if stop.code in (None, 0, 2) else 1)
-
-
-class _StandardError(logging.Handler):
-    """Looks standard error up for each message, since the progress bar swaps it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr, flush=True)
 
 
 def _new_folder(config: str) -> Path:
     return Path("runs") / f"{Path(config).stem}-{time.strftime('%Y%m%d-%H%M%S')}"
-
-
-def _show_result(summary: dict[str, Any], folder: Path) -> None:
-    width = max(map(len, summary))
-    for name, value in summary.items():
-        print(f"{name:{width}}  {f'{value:.5g}' if isinstance(value, float) else value}")
-    _show_tensorboard(folder)
-
-
-def _show_tensorboard(folder: Path) -> None:
-    print(f"\nCurves: {shlex.join(['tensorboard', '--logdir', str(folder)])}")

@@ -11,7 +11,7 @@ import psutil
 
 from aso_ray.cluster.placement import place
 from aso_ray.config import Config, load_config
-from aso_ray.config.sources import Overrides, flatten
+from aso_ray.config.sources import Overrides
 from aso_ray.errors import InputError, RunError
 from aso_ray.methods.base import Method, MethodSetup
 from aso_ray.population import ReplicaLost
@@ -19,6 +19,7 @@ from aso_ray.runs.checkpoints import saved_states
 from aso_ray.runs.folder import RunFolder, claim
 from aso_ray.runs.progress import Progress
 from aso_ray.session import Session, too_short
+from aso_ray.settings import identity
 from aso_ray.signals import deferred_stop
 from aso_ray.streams.base import Stream
 from aso_ray.workloads import find_workload
@@ -29,8 +30,6 @@ log = logging.getLogger(__name__)
 
 # Actors lost in a row without a new checkpoint, after which the fault is not theirs.
 MOST_LOSSES = 5
-# Keys that say where and how carefully a run goes, not what it computes.
-FREE_ON_RESUME = ("cluster.", "checkpoint.", "data.cache")
 
 
 def run(
@@ -93,7 +92,9 @@ def _train(
     method = build_method(config, workload)
     if (limit := config.task.max_samples) and limit < method.intake(1, 1):
         raise InputError(too_short(limit, method))
-    setup = LearnerSetup(config.task.optim.rule(workload.default_rate, method.adagrad), method.slots)
+    setup = LearnerSetup(
+        config.task.optim.rule(workload.default_rate, method.adagrad), method.slots
+    )
 
     with ExitStack() as stack:
         stream = stack.enter_context(closing(_open_stream(workload, method)))
@@ -126,9 +127,9 @@ def _open_stream(workload: Workload, method: Method) -> Stream:
 
 
 def _require_same_run(config: Config, folder: RunFolder) -> None:
-    saved, given = flatten(load_config(folder.config).to_dict()), flatten(config.to_dict())
+    saved, given = identity(load_config(folder.config).to_dict()), identity(config.to_dict())
     for key in saved | given:
-        if saved.get(key) != given.get(key) and not key.startswith(FREE_ON_RESUME):
+        if saved.get(key) != given.get(key):
             raise InputError(
                 f"{folder.path} holds another run: its {key} is {saved.get(key)!r}, "
                 f"not {given.get(key)!r}"

@@ -1,12 +1,16 @@
-"""The base of every config section."""
+"""The base of every config section, and configs as dotted keys."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 # Absolute, so that a saved config means the same from any folder.
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+# Keys that say where and how carefully a run goes, not what it computes.
+PLACEMENT_KEYS = ("cluster.", "checkpoint.", "data.cache")
 
 
 class Settings(BaseModel):
@@ -20,3 +24,19 @@ class Settings(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def identity(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted keys that make two runs the same run."""
+    return {key: v for key, v in flatten(tree).items() if not key.startswith(PLACEMENT_KEYS)}

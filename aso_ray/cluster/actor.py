@@ -28,10 +28,15 @@ class ReplicaActor:
         self.replica.learner.warm_up()
         self.rank, self.size = 0, 1
 
-    def listen(self, size: int) -> "Rendezvous":
-        from aso_ray.cluster.broadcast import listen
+    def machine(self) -> str:
+        """Nodes on loopback are one machine, whatever Ray calls them."""
+        host = ray.util.get_node_ip_address()
+        return host if host in ("127.0.0.1", "::1") else ray.get_runtime_context().get_node_id()
 
-        self._store, place = listen(ray.util.get_node_ip_address(), size)
+    def open_rendezvous(self, size: int, one_machine: bool) -> "Rendezvous":
+        from aso_ray.cluster.broadcast import open_rendezvous
+
+        self._rendezvous, place = open_rendezvous(ray.util.get_node_ip_address(), size, one_machine)
         return place
 
     def join(self, place: "Rendezvous", rank: int, size: int, own_gpu: bool, wait: float) -> None:

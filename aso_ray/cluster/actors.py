@@ -58,7 +58,9 @@ class ActorPopulation:
         ]
         self._gather([actor.build.remote(factory, setup) for actor in self._actors], START_SECONDS)
         if size > 1:
-            [place] = self._gather([self._actors[0].listen.remote(size)], START_SECONDS)
+            machines = set(self._gather([actor.machine.remote() for actor in self._actors]))
+            opening = self._actors[0].open_rendezvous.remote(size, len(machines) == 1)
+            [place] = self._gather([opening], START_SECONDS)
             wait = max(self._config.hang_seconds, START_SECONDS)
             joins = [
                 actor.join.remote(place, rank, size, layout.gpus == 1, wait)

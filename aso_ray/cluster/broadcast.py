@@ -2,8 +2,9 @@
 
 import os
 import socket
+import tempfile
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 import torch
@@ -11,21 +12,26 @@ import torch.distributed as dist
 
 from aso_ray.population import ReplicaLost
 
-
-class Rendezvous(NamedTuple):
-    host: str
-    port: int
+# Where actors first find each other: a file's path, or a host and port.
+Rendezvous = str | tuple[str, int]
 
 
-def listen(host: str, size: int) -> tuple[dist.TCPStore, Rendezvous]:
-    """Open the group's meeting place. Left alone, torch would listen on every interface."""
+def open_rendezvous(host: str, size: int, one_machine: bool) -> tuple[object, Rendezvous]:
+    """The place, and an object that keeps it open.
+
+    On one machine it is a file, since torch's TCP store asks DNS about each peer. Otherwise it is
+    a port on this node's address; left alone, torch would listen on every interface.
+    """
+    if one_machine:
+        folder = tempfile.TemporaryDirectory(prefix="aso-", dir=os.environ.get("RAY_TMPDIR"))
+        return folder, f"{folder.name}/store"
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     server = socket.create_server((host, 0), family=family)
     port = server.getsockname()[1]
     store = dist.TCPStore(
         host, port, size, is_master=True, wait_for_workers=False, master_listen_fd=server.detach()
     )
-    return store, Rendezvous(host, port)
+    return store, (host, port)
 
 
 def join_group(
@@ -37,9 +43,10 @@ def join_group(
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
     try:
+        store = dist.FileStore(place, size) if isinstance(place, str) else dist.TCPStore(*place)
         dist.init_process_group(
             "nccl" if own_gpu else "gloo",
-            store=dist.TCPStore(place.host, place.port, size),
+            store=store,
             rank=rank,
             world_size=size,
             timeout=timedelta(seconds=timeout),

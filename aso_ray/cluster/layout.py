@@ -1,7 +1,6 @@
 """How many actors a run gets, and what each one holds."""
 
 import math
-import os
 from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -96,11 +95,6 @@ def no_room(layout: Layout, nodes: list[Node]) -> str:
         f"cluster.actors, cluster.threads and cluster.gpus_per_actor ask for {layout}, "
         f"and there are {describe_nodes(nodes)}"
     )
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, which under Slurm is its allocation."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def count(number: float, noun: str) -> str:

@@ -12,9 +12,9 @@ from aso_ray.cluster.layout import (
     count,
     describe_nodes,
     no_room,
-    usable_cores,
 )
 from aso_ray.errors import InputError
+from aso_ray.machine import usable_cores
 from aso_ray.population import Population, Replica
 from aso_ray.workloads.base import Workload
 from aso_ray.workloads.learner import LearnerSetup

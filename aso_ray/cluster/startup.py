@@ -15,16 +15,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
-from aso_ray.cluster.layout import Node, usable_cores
+from aso_ray.cluster.layout import Node
 from aso_ray.errors import InputError
+from aso_ray.machine import in_ray_job, usable_cores
 
-# Set by the Ray Jobs API in the environment of a job's driver.
-JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 # Nothing large goes through the object store; Ray's default would claim 30% of memory.
 OBJECT_STORE_BYTES = 2**30
 CONNECT_SECONDS = 5
@@ -50,11 +50,11 @@ def connect(address: str | None) -> Iterator[bool]:
     if ray.is_initialized():
         yield False
         return
-    if address is None and JOB_VARIABLE in os.environ:
+    if address is None and in_ray_job():
         address = "auto"
     with ExitStack() as stack:
         if address is None:
-            scratch = stack.enter_context(_short_temporary_folder())
+            scratch = stack.enter_context(short_temporary_folder())
             stack.callback(ray.shutdown)
             _start_private(Path(scratch))
         else:
@@ -63,12 +63,22 @@ def connect(address: str | None) -> Iterator[bool]:
         yield address is None
 
 
-def live_nodes() -> list[Node]:
-    resources = (node["Resources"] for node in ray.nodes() if node["Alive"])
+def live_nodes(ids: list[str] | None = None) -> list[Node]:
+    alive = (node for node in ray.nodes() if node["Alive"])
+    resources = (node["Resources"] for node in alive if ids is None or node["NodeID"] in ids)
     return [Node(found.get("CPU", 0), found.get("GPU", 0)) for found in resources]
 
 
-def _short_temporary_folder() -> tempfile.TemporaryDirectory[str]:
+def knock(url: str) -> None:
+    """Raise if nothing listens there. Ray itself retries a wrong address for many minutes."""
+    parts = urlsplit(url)
+    port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+    if not parts.hostname or not port:
+        raise ValueError("it names no host and port")
+    socket.create_connection((parts.hostname, port), CONNECT_SECONDS).close()
+
+
+def short_temporary_folder() -> tempfile.TemporaryDirectory[str]:
     # Ray puts sockets below this folder, and their paths are limited to 107 bytes.
     parent = None if len(tempfile.gettempdir()) < 24 else "/tmp"
     return tempfile.TemporaryDirectory(prefix="aso-", dir=parent, ignore_cleanup_errors=True)
@@ -80,28 +90,24 @@ def _start_private(scratch: Path) -> None:
     # once in a process, so it stays set.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     restricted = usable_cores() < (os.cpu_count() or 1)
-    with (
-        patch.dict(os.environ, private_environment(scratch)),
-        # Ray read this from the environment when it was imported.
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
+    with patch.dict(os.environ, private_environment(scratch)):
         _init(
             "local",
+            loopback=True,
             num_cpus=usable_cores() if restricted else None,
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             _temp_dir=str(scratch),
-            runtime_env={"env_vars": {"HOME": user_home}},
+            runtime_env={"env_vars": {"HOME": user_home, "RAY_TMPDIR": str(scratch)}},
         )
 
 
 def _join(address: str) -> None:
     try:
         if address != "auto":
-            # Ray itself retries a wrong address for many minutes.
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-        _init(address)
+            knock(f"//{address}")
+        head = os.environ.get("RAY_ADDRESS", "") if address == "auto" else address
+        _init(address, loopback=head.startswith(("127.0.0.1:", "localhost:")))
     except AuthenticationError:
         raise InputError(
             f"cluster.address: {address} needs its token in RAY_AUTH_TOKEN; none or a wrong one "
@@ -114,7 +120,12 @@ def _join(address: str) -> None:
         ) from None
 
 
-def _init(address: str, **options: Any) -> None:
-    # Under `uv run`, Ray would upload the working folder.
-    with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+def _init(address: str, loopback: bool, **options: Any) -> None:
+    # Ray read these from the environment when it was imported. Under `uv run`, the first would
+    # have it upload the working folder.
+    with patch.multiple(
+        ray_constants,
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV=False,
+        ENABLE_RAY_CLUSTER=ray_constants.ENABLE_RAY_CLUSTER and not loopback,
+    ):
         ray.init(address, logging_level=logging.ERROR, **options)

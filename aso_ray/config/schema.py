@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -13,7 +14,7 @@ from aso_ray.errors import InputError
 from aso_ray.methods import MethodConfig
 from aso_ray.methods.aso import AsoConfig
 from aso_ray.runs.checkpoints import CheckpointConfig
-from aso_ray.settings import Settings
+from aso_ray.settings import Settings, flatten
 from aso_ray.workloads import find_workload
 from aso_ray.workloads.base import WorkloadConfig
 
@@ -46,6 +47,11 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         return self.task.model_dump(mode="json") | self.training.model_dump(mode="json")
+
+    def input_paths(self) -> dict[str, Path]:
+        """The files and folders that the run reads, by key."""
+        settings = flatten(self.task.model_dump()).items()
+        return {k: v for k, v in settings if isinstance(v, Path) and k.endswith("path")}
 
 
 def sections_of(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -110,5 +116,7 @@ def _locate(problem: ErrorDetails, tree: Any) -> tuple[str, str]:
 
 def _suggestion(key: str, known: list[str]) -> str:
     same_leaf = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
-    nearest = difflib.get_close_matches(key, same_leaf or known, n=1, cutoff=0 if same_leaf else 0.5)
+    nearest = difflib.get_close_matches(
+        key, same_leaf or known, n=1, cutoff=0 if same_leaf else 0.5
+    )
     return f". Did you mean {nearest[0]}?" if nearest else ""

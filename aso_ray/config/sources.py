@@ -11,6 +11,7 @@ import yaml
 
 from aso_ray.config.schema import Config
 from aso_ray.errors import InputError
+from aso_ray.settings import flatten
 
 Tree = dict[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -121,17 +122,6 @@ def parse_value(key: str, text: str) -> Any:
         except yaml.YAMLError:
             return text
     return text
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
-    """Nested mappings as dotted keys."""
-    flat: Tree = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
 
 
 def _find(source: str | Path, beside: Path) -> Path:

@@ -42,7 +42,7 @@ class GeometricBlocks(Method):
         return Chain(store, updates, arrived, np.ones_like(arrived))
 
     def terms(self, levels: Ints) -> tuple[Ints, Floats]:
-        """A row for each step: the sizes of the block's prefixes that it sums, and their weights."""
+        """A row for each step: the sizes of the prefixes that it sums, and their weights."""
         return (self.unit << levels)[:, None], np.ones((len(levels), 1))
 
     def _levels(self, steps: int) -> Ints:

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from aso_ray.errors import InputError
 from aso_ray.files import atomic_writer
+from aso_ray.machine import in_ray_job
 from aso_ray.runs.metrics import json_safe
 
 
@@ -45,6 +46,9 @@ class RunFolder:
         with atomic_writer(self.summary) as file:
             file.write(json.dumps(json_safe(summary), indent=2).encode() + b"\n")
 
+    def read_config(self) -> dict[str, Any]:
+        return yaml.load(self.config.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
     def write_config(self, config: dict[str, Any]) -> None:
         with atomic_writer(self.config) as file:
             yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True, encoding="utf-8")
@@ -58,9 +62,19 @@ class RunFolder:
                 part.unlink(missing_ok=True)
 
 
+def find_runs(root: Path) -> list[RunFolder]:
+    """The run in `root`, or those below it."""
+    if (run := RunFolder(root)).config.is_file():
+        return [run]
+    children = sorted(path for path in root.iterdir() if path.is_dir() and path.name[0] != ".")
+    return [run for child in children for run in find_runs(child)]
+
+
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Create and lock a folder. The system frees the lock however its holder dies."""
+    if in_ray_job() and "runtime_resources" in folder.absolute().parts:
+        raise InputError(f"{folder}: Ray deletes a job's own folder. Give --out an absolute path")
     lock = FileLock(folder / ".lock")
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -91,7 +91,7 @@ def attempt(model: Regression, updates: Updates, index: int) -> tuple[float, flo
 @njit(cache=True)
 def excess_risk(model: Regression) -> float:
     error = model.stepped[: len(model.optimum)] - model.optimum
-    return error @ (model.curvature @ error)
+    return float(error @ (model.curvature @ error))
 
 
 @njit(cache=True)
@@ -103,7 +103,9 @@ def ingest(model: Regression, samples: np.ndarray, store: Ints) -> None:
     loss = _mean_loss(model, samples, np.arange(count), 0.0, np.empty(0))
     sums[SEEN] += count
     sums[INCOMING_LOSS] = loss
-    sums[RECENT_LOSS] += (loss - sums[RECENT_LOSS]) * min(count / min(sums[SEEN], RECENT_SAMPLES), 1)
+    sums[RECENT_LOSS] += (loss - sums[RECENT_LOSS]) * min(
+        count / min(sums[SEEN], RECENT_SAMPLES), 1
+    )
     late = min(count, sums[SEEN] - model.half_length)
     if late > 0:
         sums[LATE_SAMPLES] += late

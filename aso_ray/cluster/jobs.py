@@ -1,0 +1,135 @@
+"""Sending a run or a sweep through the Ray Jobs API.
+
+Only this package and the resolved config travel. The config goes as a file, so no value of the
+user's passes through the shell that starts the job.
+"""
+
+import json
+import logging
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobStatus, JobSubmissionClient
+
+import aso_ray
+from aso_ray.cluster.job_driver import ORDER_FILE
+from aso_ray.cluster.startup import knock
+from aso_ray.config.grid import Point, load_grid
+from aso_ray.config.sources import load_config
+from aso_ray.errors import InputError, RunError
+from aso_ray.terminal import tensorboard_command
+
+ENTRYPOINT = "python -u -m aso_ray.cluster.job_driver"
+# Ray's default gives a stopped job 3 s before it is killed, too little to save in.
+STOP_SECONDS = 120
+POLL_SECONDS = 1.0
+
+
+class Job(NamedTuple):
+    client: JobSubmissionClient
+    address: str
+    id: str
+    out: Path
+
+    def instructions(self) -> str:
+        commands = (
+            shlex.join(["ray", "job", verb, "--address", self.address, self.id])
+            for verb in ("status", "logs", "stop")
+        )
+        return "\n  ".join([f"Submitted {self.id}", *commands, tensorboard_command(self.out)])
+
+    def follow(self) -> int:
+        """Print the log until the job ends, and return its exit code."""
+        shown = 0
+        try:
+            while True:
+                info = self.client.get_job_info(self.id)
+                log = self.client.get_job_logs(self.id)
+                print(log[shown:], end="", flush=True)
+                shown = max(shown, len(log))
+                if info.status.is_terminal():
+                    break
+                time.sleep(POLL_SECONDS)
+        except (KeyboardInterrupt, OSError, RuntimeError) as error:
+            raise RunError(f"no longer following {self.id}, which was not stopped") from error
+        if info.status == JobStatus.SUCCEEDED:
+            return 0
+        reason = "" if info.driver_exit_code else f": {info.message}"
+        print(f"{self.id} {info.status.lower()}{reason}", file=sys.stderr)
+        return 2 if info.driver_exit_code == 2 else 1
+
+
+def submit_job(
+    source: str, overrides: list[str], address: str, out: Path, *, sweep: bool, resume: bool
+) -> Job:
+    points = load_grid(source, overrides) if sweep else [Point(load_config(source, overrides), {})]
+    out = out.absolute()
+    order = {
+        "points": [[point.config.to_dict(), point.choices] for point in points],
+        "out": str(out),
+        "anchor": str(_anchor(out)),
+        "sweep": sweep,
+        "resume": resume,
+    }
+    address = address if "://" in address else f"http://{address}"
+    with _staged(order) as runtime_env, _explained(address):
+        knock(address)
+        client = JobSubmissionClient(address)
+        return Job(
+            client, address, client.submit_job(entrypoint=ENTRYPOINT, runtime_env=runtime_env), out
+        )
+
+
+def _anchor(out: Path) -> Path:
+    """A folder above `out` that the cluster must have too. Without this test, a path that it cannot
+    see would be made on the head's own disk, and lost with it."""
+    return next((folder for folder in out.parents[:-2] if folder.exists()), out.parent)
+
+
+@contextmanager
+def _staged(order: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        package, working = Path(scratch, "aso_ray"), Path(scratch, "job")
+        source = Path(aso_ray.__file__).parent
+        for module in source.rglob("*.py"):
+            copy = package / module.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(module, copy)
+        working.mkdir()
+        (working / ORDER_FILE).write_text(json.dumps(order))
+        # Apart from the order, so that nodes reuse the package and its compiled kernels.
+        yield {
+            "py_modules": [str(package)],
+            "working_dir": str(working),
+            "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
+        }
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
+    for chatty in ("dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging"):
+        logging.getLogger(f"ray.{chatty}").setLevel(logging.ERROR)
+    try:
+        with patch.dict(os.environ):
+            for overriding in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
+                os.environ.pop(overriding, None)
+            yield
+    except AuthenticationError:
+        raise InputError(
+            f"--address: {address} needs its token in RAY_AUTH_TOKEN; none or a wrong one was given"
+        ) from None
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"--address: no Ray Jobs API answers at {address} ({str(error).partition(chr(10))[0]}). "
+            "It is the dashboard's address, such as http://head:8265"
+        ) from None

@@ -1,0 +1,70 @@
+"""Decoded frames on disk, shared between runs and bounded in size."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aso_ray.files import atomic_writer
+from aso_ray.streams.video.clip import CHUNK_FRAMES, START, Chunks, Clip, Cursor
+from aso_ray.streams.video.decoding import VideoFile
+
+SUFFIX = ".frames"
+
+
+class FrameCache:
+    """Once full it takes no more. Runs scan their clips in the same order, so evicting the least
+    recently used would always drop the clip that is needed soonest."""
+
+    def __init__(self, folder: Path, limit_bytes: float) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self._limit = limit_bytes
+        self._sizes: dict[str, int] = {}
+
+    def room(self) -> float:
+        """Bytes left, counting what other runs have added."""
+        for name in set(os.listdir(self.folder)) - self._sizes.keys():  # noqa: PTH208
+            if name.endswith(SUFFIX):
+                with suppress(FileNotFoundError):
+                    self._sizes[name] = (self.folder / name).stat().st_size
+        return self._limit - sum(list(self._sizes.values()))
+
+
+class CachedClip(Clip):
+    def __init__(self, source: VideoFile, cache: FrameCache) -> None:
+        super().__init__(source.name, source.format, source.label)
+        self._source, self._cache = source, cache
+        stat = source.path.stat()
+        identity = ascii((str(source.path), stat.st_size, stat.st_mtime_ns, source.format))
+        self._path = cache.folder / (hashlib.sha256(identity.encode()).hexdigest()[:32] + SUFFIX)
+
+    def count(self) -> int:
+        return self._source.count()
+
+    def fingerprint(self, earlier: Any = None) -> Any:
+        return self._source.fingerprint(earlier)
+
+    def chunks(self, after: Cursor = START) -> Chunks:
+        size = self.format.dtype.itemsize
+        if self._path.exists():
+            with self._path.open("rb") as file:
+                file.seek(after.frames * size)
+                while len(chunk := np.fromfile(file, self.format.dtype, CHUNK_FRAMES)):
+                    yield chunk
+        elif after.frames or self.count() * size > self._cache.room():
+            yield from self._source.chunks(after)
+        else:
+            with atomic_writer(self._path, durable=False) as file:
+                for chunk in self._source.chunks():
+                    file.write(chunk.tobytes())
+                    yield chunk
+
+    def pick(self, count: int, consecutive: bool = False) -> np.ndarray:
+        # A long file is sampled by seeking; the cache must not change which frames that gives.
+        if self._source.is_long():
+            return self._source.pick(count, consecutive)
+        return super().pick(count, consecutive)

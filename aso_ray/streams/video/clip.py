@@ -1,0 +1,72 @@
+"""A clip: any finite run of frames that can be read from a saved place."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Chunks = Generator[np.ndarray, None, None]
+
+CHUNK_FRAMES = 64
+NO_STAMP = np.iinfo(np.int64).min
+
+
+class UnreadableClip(Exception):
+    """The clip, or the rest of it, cannot be decoded."""
+
+
+class FrameFormat(NamedTuple):
+    """Which frames are kept, and the size that they are scaled and centre-cropped to."""
+
+    width: int
+    height: int
+    stride: int = 1
+    fps: float | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        """A frame: the decoder's timestamp, seconds into its clip, and its RGB pixels."""
+        pixels = ("pixels", np.uint8, (self.height, self.width, 3))
+        return np.dtype([("stamp", np.int64), ("seconds", np.float64), pixels])
+
+
+class Cursor(NamedTuple):
+    """A place in a clip: the count of frames before it, and the stamp of the last of them."""
+
+    frames: int = 0
+    stamp: int = NO_STAMP
+
+
+START = Cursor()
+
+
+class Clip(ABC):
+    def __init__(self, name: str, frame_format: FrameFormat, label: str | None = None) -> None:
+        self.name = name
+        self.format = frame_format
+        self.label = label
+
+    @abstractmethod
+    def count(self) -> int:
+        """About how many frames it gives."""
+
+    @abstractmethod
+    def chunks(self, after: Cursor = START) -> Chunks:
+        """Its frames after a cursor, a few at a time, as arrays of `format.dtype`."""
+
+    @abstractmethod
+    def fingerprint(self, earlier: Any = None) -> Any:
+        """JSON that changes with the content. Equals `earlier` if the clip has only grown."""
+
+    def pick(self, count: int, consecutive: bool = False) -> np.ndarray:
+        """The pixels of `count` frames: evenly spaced, or a run from the middle."""
+        pixels = np.concatenate(list(self.chunks()))["pixels"]
+        return pixels[pick_indices(len(pixels), count, consecutive)]
+
+
+def pick_indices(length: int, count: int, consecutive: bool) -> np.ndarray:
+    """A clip with too few frames repeats some."""
+    if consecutive and length >= count:
+        return (length - count) // 2 + np.arange(count)
+    return ((np.arange(count) + 0.5) * length / count).astype(int)

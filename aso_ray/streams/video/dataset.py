@@ -1,0 +1,106 @@
+"""The `data` section of a video run, and the clips that it names."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from aso_ray.errors import InputError
+from aso_ray.settings import Settings, UserPath
+from aso_ray.streams.video import ucf101
+from aso_ray.streams.video.cache import FrameCache
+from aso_ray.streams.video.clip import Clip, FrameFormat
+from aso_ray.streams.video.generated import generated_clips
+from aso_ray.streams.video.listing import ClipFinder
+
+LARGEST_SIDE = 4096
+
+
+class VideoConfig(Settings):
+    path: UserPath | None = None
+    """A video, a folder of videos or images, a `.txt` manifest of videos, or UCF101's folder."""
+    generated: PositiveInt | None = None
+    """Without a `path`, train on made-up video with this many clips in each of six classes."""
+    width: int = Field(171, ge=8, le=LARGEST_SIDE)
+    """Frames are scaled to cover `width` × `height`, cropped to it and stored so."""
+    height: int = Field(128, ge=8, le=LARGEST_SIDE)
+    """See `width`."""
+    fps: PositiveFloat | None = None
+    """Keep at most this many frames a second, by timestamp."""
+    stride: PositiveInt = 1
+    """Keep one frame in this many, after `fps`."""
+    heldout_path: UserPath | None = None
+    """Footage for `heldout_loss`. Unset: the probe's test side."""
+    probe_path: UserPath | None = None
+    """Labelled videos or images, a folder for each class: under `train/` and `test/`, or else
+    split in half at random."""
+    split: Literal[1, 2, 3] = 1
+    """UCF101's official split."""
+    validation: bool = False
+    """UCF101: evaluate on five groups held out of the training split, for tuning."""
+    cache: UserPath | None = None
+    """Keep decoded frames in this folder for other runs."""
+    cache_gigabytes: PositiveFloat = 10
+    """The most that the cache holds."""
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.path is None and self.generated is None:
+            raise ValueError("say where the video is, with data.path=...")
+        return self
+
+    @property
+    def frame_format(self) -> FrameFormat:
+        return FrameFormat(self.width, self.height, self.stride, self.fps)
+
+
+class VideoDataset(NamedTuple):
+    stream: list[Clip]
+    probe_train: list[Clip]
+    probe_test: list[Clip]
+    heldout: list[Clip]
+    facts: dict[str, Any]
+
+
+def find_dataset(config: VideoConfig) -> VideoDataset:
+    finder = ClipFinder(config.frame_format, _open_cache(config))
+    facts: dict[str, Any] = {}
+    if config.path is None:
+        assert config.generated
+        stream = train = generated_clips(config.generated, finder.format)
+        test = generated_clips(config.generated, finder.format, first=len(train))
+    elif ucf101.is_ucf101(config.path):
+        split = ucf101.read_split(config.path, config.split, finder)
+        train, test, facts["absent_clips"] = (
+            ucf101.validation_split(split) if config.validation else split
+        )
+        stream = train
+    else:
+        stream, train, test = finder.footage(config.path, "data.path"), [], []
+    if config.validation and "absent_clips" not in facts:
+        raise InputError("data.validation: only UCF101 has groups to hold out")
+
+    if config.probe_path is not None:
+        train, test = _probe_sides(config.probe_path, finder)
+    heldout = test
+    if config.heldout_path is not None:
+        heldout = finder.footage(config.heldout_path, "data.heldout_path")
+    return VideoDataset(stream, train, test, heldout, facts)
+
+
+def _open_cache(config: VideoConfig) -> FrameCache | None:
+    try:
+        return FrameCache(config.cache, config.cache_gigabytes * 1e9) if config.cache else None
+    except OSError as error:
+        raise InputError(f"data.cache: {config.cache}: {error.strerror}") from None
+
+
+def _probe_sides(path: UserPath, finder: ClipFinder) -> tuple[list[Clip], list[Clip]]:
+    key = "data.probe_path"
+    if (path / "train").is_dir() and (path / "test").is_dir():
+        return finder.labelled(path / "train", key), finder.labelled(path / "test", key)
+    clips = finder.labelled(path, key)
+    # The same halves for every seed and method, with each class in both.
+    mixed = [clips[index] for index in np.random.default_rng(0).permutation(len(clips))]
+    mixed.sort(key=lambda clip: clip.label or "")
+    return mixed[::2], mixed[1::2]

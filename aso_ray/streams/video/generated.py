@@ -1,0 +1,59 @@
+"""A small made-up video, so that the main job runs without a download.
+
+A clip shows one textured shape drifting over a plain background. The texture is its class; colours,
+size and path are its own. Frames of a clip are near copies, as in real footage.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from aso_ray.streams.video.clip import START, Chunks, Clip, Cursor, FrameFormat
+
+FRAMES = 48
+FRAME_RATE = 25
+TEXTURES = {
+    "bars": lambda x, y: np.sin(x),
+    "checks": lambda x, y: np.sin(x) * np.sin(y),
+    "dots": lambda x, y: np.cos(x) + np.cos(y) - 0.8,
+    "rings": lambda x, y: np.sin(np.hypot(x, y)),
+    "spokes": lambda x, y: np.sin(6 * np.arctan2(y, x)),
+    "stripes": lambda x, y: np.sin(y),
+}
+
+
+class GeneratedClip(Clip):
+    def __init__(self, number: int, label: str, frame_format: FrameFormat) -> None:
+        super().__init__(f"generated/{label}/{number}", frame_format, label)
+        self._number, self._texture = number, TEXTURES[label]
+
+    def count(self) -> int:
+        return len(range(0, FRAMES, self.format.stride))
+
+    def chunks(self, after: Cursor = START) -> Chunks:
+        rng = np.random.default_rng(self._number)
+        light, contrast = rng.uniform(60, 190) + rng.uniform(-15, 15, 3), rng.uniform(15, 45)
+        colours = (light + contrast * np.array([[0], [-1], [1]])).astype(np.uint8)
+        radius, frequency = rng.uniform(0.5, 0.7), rng.uniform(15, 35)
+        phase, speed = rng.uniform(0, 2 * np.pi, 2), rng.uniform(0.02, 0.08, 2)
+
+        stamps = np.arange(0, FRAMES, self.format.stride)
+        centres = 0.2 * np.sin(phase + speed * stamps[:, None]).astype(np.float32)
+        width, height = self.format.width, self.format.height
+        rows, columns = np.indices((height, width), np.float32)
+        x = (columns - width / 2) / height - centres[:, 0, None, None]
+        y = (rows - height / 2) / height - centres[:, 1, None, None]
+        pattern = 1 + (self._texture(frequency * x, frequency * y) > 0)
+
+        frames = np.empty(len(stamps), self.format.dtype)
+        frames["stamp"], frames["seconds"] = stamps, stamps / FRAME_RATE
+        frames["pixels"] = colours[pattern * (x * x + y * y < radius**2)]
+        yield frames[after.frames :]
+
+    def fingerprint(self, earlier: Any = None) -> Any:
+        return self._number
+
+
+def generated_clips(per_class: int, frame_format: FrameFormat, first: int = 0) -> list[Clip]:
+    labels = list(TEXTURES) * per_class
+    return [GeneratedClip(first + n, label, frame_format) for n, label in enumerate(labels)]

@@ -1,0 +1,70 @@
+"""Image files, in order, as a clip."""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from aso_ray.streams.video.clip import (
+    CHUNK_FRAMES,
+    START,
+    Chunks,
+    Clip,
+    Cursor,
+    FrameFormat,
+    UnreadableClip,
+    pick_indices,
+)
+
+
+class ImageSequence(Clip):
+    """Images have no times, so `fps` leaves them all in; `stride` applies."""
+
+    def __init__(
+        self, paths: Sequence[Path], name: str, frame_format: FrameFormat, label: str | None = None
+    ) -> None:
+        super().__init__(name, frame_format, label)
+        self.paths = paths[:: frame_format.stride]
+
+    def count(self) -> int:
+        return len(self.paths)
+
+    def chunks(self, after: Cursor = START) -> Chunks:
+        """A broken image costs only itself: the rest are read, and then it is reported."""
+        problems = []
+        first = after.stamp + 1 if after.frames else 0
+        for start in range(first, len(self.paths), CHUNK_FRAMES):
+            frames = []
+            for index, path in enumerate(self.paths[start : start + CHUNK_FRAMES], start):
+                try:
+                    frames.append((index, np.nan, self._load(path)))
+                except UnreadableClip as problem:
+                    problems.append(problem)
+            yield np.array(frames, self.format.dtype)
+        if problems:
+            raise UnreadableClip(f"{len(problems)} of its images are broken, first {problems[0]}")
+
+    def pick(self, count: int, consecutive: bool = False) -> np.ndarray:
+        indices = pick_indices(len(self.paths), count, consecutive)
+        return np.stack([self._load(self.paths[index]) for index in indices])
+
+    def fingerprint(self, earlier: Any = None) -> Any:
+        paths = self.paths[: earlier[0] if earlier else None]
+        listing = "".join(f"{path.name!a}{path.stat().st_size}" for path in paths)
+        return [len(paths), zlib.crc32(listing.encode())]
+
+    def _load(self, path: Path) -> np.ndarray:
+        size = self.format.width, self.format.height
+        try:
+            with Image.open(path) as image:
+                image.draft("RGB", (max(size), max(size)))  # JPEG can decode at a lower scale
+                upright: Image.Image = ImageOps.exif_transpose(image)
+                if upright.mode.startswith("I;16"):  # converting would clip it to white
+                    upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+                fitted = ImageOps.fit(upright.convert("RGB"), size, Image.Resampling.BILINEAR)
+                return np.asarray(fitted)
+        except (OSError, Image.DecompressionBombError) as error:
+            raise UnreadableClip(f"{path.name}: {error}") from error

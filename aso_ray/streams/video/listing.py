@@ -1,0 +1,134 @@
+"""Finding the clips in a folder, in the order that a person would put them in."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from aso_ray.errors import InputError
+from aso_ray.streams.video.cache import CachedClip, FrameCache
+from aso_ray.streams.video.clip import Clip, FrameFormat
+from aso_ray.streams.video.decoding import VideoFile
+from aso_ray.streams.video.images import ImageSequence
+
+VIDEO_ENDINGS = frozenset(
+    [
+        ".3gp",
+        ".asf",
+        ".avi",
+        ".dav",
+        ".flv",
+        ".gif",
+        ".h264",
+        ".h265",
+        ".hevc",
+        ".m2ts",
+        ".m4v",
+        ".mjpeg",
+        ".mkv",
+        ".mov",
+        ".mp4",
+        ".mpeg",
+        ".mpg",
+        ".mts",
+        ".mxf",
+        ".ogv",
+        ".ts",
+        ".vob",
+        ".webm",
+        ".wmv",
+        ".y4m",
+    ]
+)
+IMAGE_ENDINGS = frozenset(
+    [".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
+)
+MANIFEST_ENDINGS = frozenset([".m3u", ".txt"])
+
+
+class ClipFinder:
+    def __init__(self, frame_format: FrameFormat, cache: FrameCache | None = None) -> None:
+        self.format = frame_format
+        self._cache = cache
+
+    def video(self, path: Path, name: str, label: str | None = None) -> Clip:
+        clip = VideoFile(path, name, self.format, label)
+        return CachedClip(clip, self._cache) if self._cache else clip
+
+    def footage(self, path: Path, key: str) -> list[Clip]:
+        """A video, a manifest of paths, a folder's videos, or failing those, its images: a clip
+        for each subfolder. Beside videos, images are thumbnails."""
+        if not path.exists():
+            raise InputError(f"{key}: {path} does not exist")
+        if path.suffix.lower() in MANIFEST_ENDINGS and path.is_file():
+            return self._manifest(path, key)
+        if not path.is_dir():
+            return [self.video(path, path.name)]
+        clips = [self.video(file, _name(file, path)) for file in _files(path, VIDEO_ENDINGS)]
+        if not clips:
+            folders: dict[Path, list[Path]] = {}
+            for file in _files(path, IMAGE_ENDINGS):
+                folders.setdefault(file.parent, []).append(file)
+            clips = [
+                ImageSequence(files, _name(folder, path), self.format)
+                for folder, files in folders.items()
+            ]
+        if not clips:
+            raise InputError(f"{key}: {path} holds no videos or images")
+        return clips
+
+    def labelled(self, path: Path, key: str) -> list[Clip]:
+        """A folder for each class; each video or image in it is one example."""
+        if not path.is_dir():
+            raise InputError(f"{key}: {path} is not a folder")
+        clips: list[Clip] = []
+        files = list(_files(path, VIDEO_ENDINGS)) or _files(path, IMAGE_ENDINGS)
+        for file in files:
+            label, *rest = file.relative_to(path).parts
+            if rest and file.suffix.lower() in VIDEO_ENDINGS:
+                clips.append(self.video(file, _name(file, path), label))
+            elif rest:
+                clips.append(ImageSequence([file], _name(file, path), self.format, label))
+        if len({clip.label for clip in clips}) < 2:
+            raise InputError(f"{key}: {path} needs a folder of videos or images for each class")
+        return clips
+
+    def _manifest(self, path: Path, key: str) -> list[Clip]:
+        clips = []
+        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+        for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
+            if line and not line.startswith("#"):
+                if not (entry := path.parent / line).is_file():
+                    raise InputError(f"{path}, line {number}: {entry} is not a file")
+                clips.append(self.video(entry, line))
+        if not clips:
+            raise InputError(f"{key}: {path} lists no videos")
+        return clips
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Frame 10 follows frame 9."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def _files(folder: Path, endings: frozenset[str], above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Depth first, without hidden files such as the `._clip.mp4` that macOS leaves."""
+    if (real := folder.resolve()) in above:  # a link back up the tree
+        return
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
+    for entry in entries:
+        path = Path(entry.path)
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            yield from _files(path, endings, (*above, real))
+        elif path.suffix.lower() in endings and entry.is_file():
+            yield path
+
+
+def _name(path: Path, root: Path) -> str:
+    return path.relative_to(root).as_posix()

@@ -1,0 +1,62 @@
+"""What the command and a job's driver print, and how they exit. Needs no other package."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from aso_ray.errors import InputError, RunError
+
+
+@contextmanager
+def messages_on_terminal() -> Iterator[None]:
+    """Show the package's log, and exit with 2 for bad input and 1 for any other failure."""
+    logger = logging.getLogger("aso_ray")
+    logger.addHandler(_StandardError())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    except (InputError, RunError) as error:
+        print(f"aso-ray: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except ModuleNotFoundError as error:
+        print(
+            f"aso-ray: a machine of this run lacks the Python package {error.name}. "
+            "Install aso-ray's dependencies on every node",
+            file=sys.stderr,
+        )
+        sys.exit(2)
+    except SystemExit as stop:
+        # Typer answers Ctrl-C with 130, and Ray answers SIGTERM with 15.
+        sys.exit(stop.code if stop.code in (None, 0, 2) else 1)
+
+
+def show_entries(entries: dict[str, Any]) -> None:
+    width = max(map(len, entries))
+    for name, value in entries.items():
+        print(f"{name:{width}}  {f'{value:.5g}' if isinstance(value, float) else value}")
+
+
+def show_run(summary: dict[str, Any], folder: Path) -> None:
+    show_entries(summary)
+    print(f"\nCurves: {tensorboard_command(folder)}")
+
+
+def show_sweep(folder: Path) -> None:
+    print(f"Results: {shlex.join(['aso-ray', 'report', str(folder)])}")
+    print(f"Curves: {tensorboard_command(folder)}")
+
+
+def tensorboard_command(folder: Path) -> str:
+    return shlex.join(["tensorboard", "--logdir", str(folder)])
+
+
+class _StandardError(logging.Handler):
+    """Looks standard error up for each message, since the progress bar swaps it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)

@@ -1,0 +1,75 @@
+"""The settings of a self-supervised run. Free of torch, which the driver need not import."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from aso_ray.settings import Settings
+from aso_ray.streams.video.dataset import LARGEST_SIDE, VideoConfig
+from aso_ray.workloads.base import WorkloadConfig
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class ModelConfig(Settings):
+    name: str = "resnet18"
+    """`small_cnn`, or a torchvision classification model."""
+    head_hidden: PositiveInt | None = None
+    """The projection head's hidden width. Unset: the backbone's."""
+    head_output: PositiveInt = 128
+    """The size of the projections that the loss compares."""
+
+
+class SimClrConfig(Settings):
+    name: Literal["simclr"]
+    temperature: PositiveFloat = 0.2
+    """Divides the cosine similarities."""
+
+
+class BarlowTwinsConfig(Settings):
+    name: Literal["barlow_twins"]
+    redundancy_weight: PositiveFloat = 5e-3
+    """λ, the weight of the off-diagonal terms."""
+
+
+LossConfig = Annotated[SimClrConfig | BarlowTwinsConfig, Field(discriminator="name")]
+
+
+class AugmentConfig(Settings):
+    size: int = Field(112, ge=8, le=LARGEST_SIDE)
+    """The side of a view, in pixels."""
+    min_area: float = Field(0.2, gt=0, le=1)
+    """A crop covers at least this share of the frame."""
+    flip: Share = 0.5
+    """The chance of a mirror image."""
+    jitter: Share = 0.8
+    """The chance of colour jitter."""
+    jitter_strength: Share = 0.4
+    """Brightness, contrast and saturation move by up to this share; hue by a quarter of it."""
+    grey: Share = 0.2
+    """The chance of grey."""
+    blur: Share = 0.0
+    """The chance of a Gaussian blur, with σ from 0.1 to 2 pixels."""
+
+
+class EvaluateConfig(Settings):
+    times: NonNegativeInt = 10
+    """Evaluate before training and at this many even marks. 0 never evaluates."""
+    probe: Literal["logistic", "sgd"] = "logistic"
+    """Regularised logistic regression on standardised features, or the paper's SGD probe."""
+    probe_iterations: PositiveInt = 800
+    """The steps of the `sgd` probe."""
+    clip_frames: PositiveInt = 8
+    """A labelled video's features are averaged over this many frames."""
+    consecutive: bool = False
+    """Take those frames from the middle of the video, instead of evenly spaced."""
+
+
+class SslConfig(WorkloadConfig):
+    batch_size: int = Field(256, ge=2)
+    """New frames taken in at each step, and the size of a batch."""
+    data: VideoConfig
+    model: ModelConfig = ModelConfig()
+    loss: LossConfig = SimClrConfig(name="simclr")
+    augment: AugmentConfig = AugmentConfig()
+    evaluate: EvaluateConfig = EvaluateConfig()

@@ -1,0 +1,93 @@
+"""A replica of the self-supervised model, with its copy of the buffer on its device."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.swa_utils import update_bn
+
+from aso_ray.plan import NO_SLOT, Arrays, Ints
+from aso_ray.workloads.learner import LearnerSetup
+from aso_ray.workloads.ssl.augment import Renderer, centre_square, draw, to_planar
+from aso_ray.workloads.ssl.config import SslConfig
+from aso_ray.workloads.ssl.losses import build_loss
+from aso_ray.workloads.ssl.models import Encoder
+from aso_ray.workloads.torch_learner import TorchLearner, configure_torch
+
+
+class SslLearner(TorchLearner):
+    model: Encoder
+
+    def __init__(self, config: SslConfig, setup: LearnerSetup) -> None:
+        configure_torch(setup.threads)
+        torch.manual_seed(config.seed)
+        super().__init__(Encoder(config.model, config.augment.size), setup)
+        self.config = config
+        self._criterion = build_loss(config.loss)
+        self._renderer = Renderer(config.augment.size, self.to_device)
+        self._frame_size = config.data.height, config.data.width
+        shape = setup.slots, config.data.height, 3, config.data.width
+        self._buffer = torch.empty(shape, dtype=torch.uint8, device=self.device)
+        self._calibrated = self.model
+
+    def ingest(self, samples: np.ndarray, store: Ints) -> None:
+        if not (kept := store != NO_SLOT).all():
+            samples, store = samples[kept], store[kept]
+        self._buffer.index_copy_(0, self.to_device(store), self._planar(samples).contiguous())
+
+    def batch(self, slots: Ints, key: int) -> Tensor:
+        return self._two_views(self._buffer.index_select(0, self.to_device(slots)), key)
+
+    def loss(self, batch: Tensor) -> Tensor:
+        return self._loss_of(self.model, batch)
+
+    def read_slots(self, slots: Ints) -> Arrays:
+        planar = self._buffer.index_select(0, self.to_device(slots))
+        return {"frames": planar.transpose(2, 3).contiguous().cpu().numpy()}
+
+    def write_slots(self, slots: Ints, contents: Arrays) -> None:
+        self.ingest(contents["frames"], slots)
+
+    def gauges(self) -> dict[str, float]:
+        return {"train/embedding_spread": self.model.spread.item()}
+
+    def calibrate(self, frames: np.ndarray) -> None:
+        """Set a copy aside for evaluation, with BatchNorm's statistics taken from `frames`: its
+        running ones describe only the end of an ordered stream."""
+        self._calibrated = copy.deepcopy(self.model)
+        batches = np.array_split(frames, max(len(frames) // self.config.batch_size, 1))
+        views = (self._two_views(self._planar(batch), key) for key, batch in enumerate(batches))
+        torch.manual_seed(0)
+        update_bn(views, self._calibrated)
+        self._calibrated.eval()
+
+    @torch.inference_mode()
+    def features(self, frames: np.ndarray) -> np.ndarray:
+        """The calibrated backbone's output on each frame's centre square."""
+        outputs = []
+        for start in range(0, len(frames), self.config.batch_size):
+            planar = self._planar(frames[start : start + self.config.batch_size])
+            views = self._renderer.render(planar, centre_square(len(planar), *self._frame_size))
+            with self.autocast():
+                outputs.append(self._calibrated.backbone(views).float())
+        return torch.cat(outputs).cpu().numpy()
+
+    @torch.inference_mode()
+    def heldout_loss(self, frames: np.ndarray, key: int) -> float:
+        views = self._two_views(self._planar(frames), key)
+        with self.autocast():
+            return self._loss_of(self._calibrated, views).item()
+
+    def _planar(self, frames: np.ndarray) -> Tensor:
+        return to_planar(self.to_device(frames))
+
+    def _two_views(self, planar: Tensor, key: int) -> Tensor:
+        draws = draw(self.config.augment, 2 * len(planar), *self._frame_size, key)
+        return self._renderer.render(planar, draws)
+
+    def _loss_of(self, model: Encoder, views: Tensor) -> Tensor:
+        projections = model(views)
+        # bf16 is too coarse to tell candidates apart.
+        with torch.autocast(self.device.type, enabled=False):
+            return self._criterion(projections)

@@ -1,0 +1,84 @@
+"""A backbone with its projection head."""
+
+import difflib
+import itertools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from aso_ray.errors import InputError
+from aso_ray.workloads.ssl.config import ModelConfig
+
+SMALL_CNN_WIDTHS = (3, 24, 48, 96, 192)
+
+
+class Encoder(nn.Module):
+    spread: Tensor
+    """The collapse gauge: near 1 if a batch's projections fill the sphere, 0 if they coincide."""
+
+    def __init__(self, config: ModelConfig, view_size: int) -> None:
+        super().__init__()
+        self.backbone, features = build_backbone(config.name, view_size)
+        hidden = config.head_hidden or features
+        self.head = nn.Sequential(
+            nn.Linear(features, hidden, bias=False),
+            nn.BatchNorm1d(hidden),
+            nn.ReLU(inplace=True),
+            nn.Linear(hidden, config.head_output),
+        )
+        # A buffer, so that it goes with the winner's state like BatchNorm's statistics.
+        self.register_buffer("spread", torch.zeros(()))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, views: Tensor) -> Tensor:
+        projections = self.head(self.backbone(views)).float()
+        directions = functional.normalize(projections.detach(), dim=1)
+        self.spread.copy_((1 - directions.mean(dim=0).square().sum()).clamp(min=0).sqrt())
+        return projections
+
+
+def build_backbone(name: str, view_size: int) -> tuple[nn.Module, int]:
+    """A network from images to features, and the number of features."""
+    if name == "small_cnn":
+        return small_cnn(), SMALL_CNN_WIDTHS[-1]
+    network = torchvision_model(name, view_size)
+    *_, classifier = (
+        place
+        for place, layer in network.named_modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d)
+    )
+    network.set_submodule(classifier, nn.Identity())
+    try:
+        with torch.no_grad():
+            features = network.eval()(torch.zeros(1, 3, view_size, view_size)).shape[1]
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise InputError(f"augment.size: {name} cannot take {view_size} pixels: {error}") from None
+    return network.train(), features
+
+
+def small_cnn() -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(SMALL_CNN_WIDTHS):
+        convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def torchvision_model(name: str, view_size: int) -> nn.Module:
+    from torchvision import models  # slow to import, and `small_cnn` does without
+
+    known = ["small_cnn", *models.list_models(models)]
+    if name not in known:
+        [nearest] = difflib.get_close_matches(name, known, n=1, cutoff=0)
+        raise InputError(f"model.name: no backbone is called {name!r}. Did you mean {nearest}?")
+    options: dict[str, Any] = {}
+    if name.startswith("vit_"):
+        options = {"image_size": view_size}
+    elif name in ("googlenet", "inception_v3"):
+        options = {"aux_logits": False, "init_weights": True}
+    try:
+        return models.get_model(name, **options)
+    except AssertionError as error:
+        raise InputError(f"augment.size: {name} cannot take {view_size} pixels: {error}") from None

@@ -1,0 +1,5 @@
+# Patel et al., figures 3, 4 and 5: SimCLR's loss, accuracy along the stream, and the κ histogram.
+extends: saycam
+sweep:
+  method.name: [sgd, adagrad, mag, aso]
+  seed: [0, 1, 2, 3, 4]

@@ -1,0 +1,6 @@
+# Patel et al., table 2: accuracy under Barlow Twins.
+extends: ucf101
+loss: {name: barlow_twins}
+sweep:
+  method.name: [sgd, adagrad, mag, aso]
+  seed: [0, 1, 2, 3, 4]
