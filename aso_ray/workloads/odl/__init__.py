@@ -1,1 +1,1 @@
-"""Online deep learning on tables with missing features."""
+"""Online deep learning on tables. `workload.OdlWorkload` is the way in."""

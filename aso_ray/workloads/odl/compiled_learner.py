@@ -1,0 +1,147 @@
+"""The learner of every model that runs as Numba kernels."""
+
+from typing import Any
+
+import numpy as np
+
+from aso_ray.errors import InputError
+from aso_ray.plan import Arrays, Chain, Floats, Ints, Updates
+from aso_ray.streams.tables.rows import Rows
+from aso_ray.workloads.learner import LearnerSetup
+from aso_ray.workloads.odl import loop
+from aso_ray.workloads.odl.architecture import build_network
+from aso_ray.workloads.odl.arrays import as_kernel_input, leaves
+from aso_ray.workloads.odl.config import AuxDropConfig, NetworkConfig, StackConfig
+from aso_ray.workloads.odl.desk import Capacity, Records
+from aso_ray.workloads.odl.examples import Shelf
+from aso_ray.workloads.odl.stack import EXPERTS, Stack, build_stack
+from aso_ray.workloads.odl.stack_inputs import most_inputs
+from aso_ray.workloads.odl.stepping import fresh_optimizer, sweep
+from aso_ray.workloads.odl.table_learner import Problem, TableLearner
+
+# The arrays that have a row for each tile of the weights, on their last axis but one.
+BY_TILE = "weights", "moments", "stack.averaging.average", "stack.averaging.paces"
+
+
+class CompiledLearner(TableLearner):
+    stack: Stack | None = None
+
+    def __init__(
+        self, model: NetworkConfig | StackConfig, problem: Problem, setup: LearnerSetup
+    ) -> None:
+        self.model = model
+        super().__init__(problem, setup)
+        if isinstance(model, AuxDropConfig):
+            most = model.base_features + model.aux_units
+            self._allocate(Capacity(features=most, inputs=most))
+        self._no_records = self._unseated(Rows.empty())
+
+    def follow(self, samples: Rows, chain: Chain) -> Floats:
+        self._receive(samples, chain.store)
+        steps = _steps(chain.updates, chain.arrived)
+        row, index, need = self._run(self._latest, steps, 0, 0)
+        while row < len(samples):
+            self._grow(need)
+            row, index, need = self._run(self._latest, steps, row, index)
+        return steps.losses
+
+    def step(self, updates: Updates, index: int) -> float:
+        steps = _steps(updates, np.zeros(index + 1, np.int64))
+        self._run(self._no_records, steps, 0, index)
+        return float(steps.losses[index])
+
+    def score(self, updates: Updates, index: int) -> float:
+        desk, optimizer, updates = self.desk, self.optimizer, _writable(updates)
+        return sweep(
+            self.net,
+            desk.task,
+            desk.slots,
+            updates,
+            index,
+            0.0,
+            optimizer.gradient,
+            optimizer.losses,
+        )
+
+    def stepped_state(self) -> list[Any]:
+        arrays = [self.net.weights, self.net.alphas, self.optimizer.moments, self.optimizer.totals]
+        return [
+            array.reshape(-1) for array in (*arrays, *(self.stack.averaging if self.stack else ()))
+        ]
+
+    def gauges(self) -> dict[str, float]:
+        depths = enumerate(self.net.alphas.tolist(), start=1 - int(self.net.design.pooled))
+        gauges = super().gauges() | {
+            f"hedge/depth_{depth}": alpha for depth, alpha in depths if alpha
+        }
+        if self.stack:
+            shares = zip(EXPERTS, self.stack.mixer.weights.tolist(), strict=True)
+            gauges |= {f"mixer/{expert}": share for expert, share in shares}
+            gauges["drift/alarms"] = float(self.stack.drift.alarms)
+        return gauges
+
+    def warm_up(self) -> None:
+        empty_batch = Updates.plain(np.empty((1, 0), np.int64), np.zeros(1, np.int64))
+        self.attempt(empty_batch, 0, None)
+
+    def _run(
+        self, records: Records, steps: loop.Steps, row: int, index: int
+    ) -> tuple[int, int, Capacity]:
+        model = self.net, self.stack, self.optimizer
+        return loop.run(*model, self.desk, self.capacity, records, steps, row, index)
+
+    def _predict_all(self, records: Records, shelf: Shelf) -> None:
+        loop.predict_all(self.net, self.stack, self.desk, records, shelf)
+        if self.stack:
+            self.stack.opinions[-1] = 0
+
+    def _width_for(self, features: int) -> int:
+        return most_inputs(features) if self.stack else features
+
+    def _allocate(self, capacity: Capacity) -> None:
+        super()._allocate(capacity)
+        if isinstance(self.model, StackConfig):
+            self.net, self.stack = build_stack(capacity, self.labels.seats, self.problem.seed)
+        else:
+            self.net = build_network(self.model, capacity, self.problem.seed)
+        self.optimizer = fresh_optimizer(self.setup.rule, self.net)
+
+    def _arrays(self) -> Arrays:
+        arrays = {
+            "weights": self.net.weights,
+            "weights.alphas": self.net.alphas,
+            "moments": self.optimizer.moments,
+            "totals": self.optimizer.totals,
+        }
+        arrays |= leaves("layers", self.net.layers)
+        if self.stack:
+            arrays |= leaves("stack", self.stack, skip="touched")
+        return super()._arrays() | arrays
+
+    def _grow(self, need: Capacity) -> None:
+        if isinstance(self.model, AuxDropConfig) and need.features > self.capacity.features:
+            raise InputError(
+                f"model.aux_units: {self.model.aux_units} units are too few, as row "
+                f"{self.desk.task.rows + 1:,} brings auxiliary feature number "
+                f"{need.features - self.model.base_features}. Raise it, or choose set_odl or stack"
+            )
+        super()._grow(need)
+
+    def _take_over(self, arrays: Arrays) -> None:
+        """New classes' heads go in between the old classes' and the inputs' weights."""
+        design, outputs = self.net.design, len(arrays["desk.tally.hits"])
+        end = design.classes_start + outputs * design.class_size
+        if gap := [end] * (design.inputs_start - end):
+            wider = {
+                name: np.insert(arrays[name], gap, 0, -2) for name in BY_TILE if name in arrays
+            }
+            arrays = arrays | wider
+        super()._take_over(arrays)
+
+
+def _writable(updates: Updates) -> Updates:
+    return Updates(*map(as_kernel_input, updates))
+
+
+def _steps(updates: Updates, arrived: Ints) -> loop.Steps:
+    return loop.Steps(_writable(updates), as_kernel_input(arrived), np.empty(len(arrived)))

@@ -1,0 +1,142 @@
+"""What happens to a row whatever the model: it is scaled, waits, is scored and is released."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aso_ray.plan import NO_SLOT, Floats, Ints
+from aso_ray.workloads.odl.compiled import Record, inlined, kernel, record
+from aso_ray.workloads.odl.examples import Shelf, append, clear, empty_shelf, example_at, put
+from aso_ray.workloads.odl.late_labels import NO_SEAT, Schedule
+from aso_ray.workloads.odl.scaling import FEATURE, observe, scaled, scaled_around_zero
+from aso_ray.workloads.odl.tally import GUESS, Tally, empty_tally, score, teach_baselines
+from aso_ray.workloads.odl.task import TASK, note_label
+
+
+class Capacity(NamedTuple):
+    """What the arrays have room for. It grows at the record that needs it, never in advance, so
+    that it does not depend on how the stream is cut into blocks."""
+
+    features: int = 1
+    outputs: int = 1
+    inputs: int = 1
+    """The model's inputs: one for each feature, or for `stack` several."""
+    width: int = 1
+    """The most inputs that one example can have."""
+    replayed: int = 1
+    """Entries of `stack`'s replay."""
+
+
+class Records(NamedTuple):
+    """A block of rows, and where the predictions for them go."""
+
+    first_entry: Ints
+    features: NDArray[np.int32]
+    values: NDArray[np.float32]
+    labels: Floats
+    schedule: Schedule
+    store: Ints
+    guesses: Floats
+    probabilities: Floats
+
+
+class Desk(NamedTuple):
+    task: Record
+    features: np.ndarray
+    waiting: Shelf
+    guesses: np.ndarray
+    """For each waiting row, what was said of it."""
+    probabilities: Floats
+    slots: Shelf
+    """The method's buffer."""
+    tally: Tally
+
+
+def empty_desk(
+    capacity: Capacity, seats: int, slots: int, regression: bool, absent_is_zero: bool
+) -> Desk:
+    return Desk(
+        record(TASK, regression=regression, absent_is_zero=absent_is_zero),
+        np.zeros(capacity.features + 1, FEATURE),
+        empty_shelf(seats, capacity.width),
+        np.zeros(seats, GUESS),
+        np.zeros((seats, capacity.outputs)),
+        empty_shelf(slots, capacity.width),
+        empty_tally(capacity.outputs, regression),
+    )
+
+
+@inlined
+def entries_of(records: Records, row: int) -> range:
+    return range(records.first_entry[row], records.first_entry[row + 1])
+
+
+@kernel
+def needs(task: Record, records: Records, row: int) -> Capacity:
+    """The capacity that a record takes, where each feature is one input."""
+    features, outputs = 1, 1
+    for entry in entries_of(records, row):
+        features = max(features, records.features[entry] + 1)
+    if not task.regression and records.schedule.answered[row] != NO_SEAT:
+        outputs = int(records.labels[row]) + 1
+    return Capacity(features, outputs, features, len(entries_of(records, row)), 1)
+
+
+@kernel
+def encode(desk: Desk, records: Records, row: int, shelf: Shelf, seat: int, learning: bool) -> None:
+    """One input for each feature. A feature's first value only starts its statistics."""
+    clear(shelf, seat)
+    for entry in entries_of(records, row):
+        index, value = records.features[entry], records.values[entry]
+        if index < len(desk.features) - 1:
+            feature = observe(desk.features, index, value, learning)
+            if feature.count > 1 and desk.task.absent_is_zero:
+                append(shelf, seat, index, scaled_around_zero(feature, value))
+            elif feature.count > 1:
+                append(shelf, seat, index, scaled(feature, value))
+
+
+@kernel
+def announce(task: Record, records: Records, row: int) -> None:
+    """Name the class, or the number, that the model's prediction for `row` stands for."""
+    prediction = records.probabilities[row]
+    if task.regression:
+        records.guesses[row] = task.label_mean + math.sqrt(task.label_variance) * prediction[0]
+    elif task.outputs:
+        best = 0
+        for output in range(task.outputs):
+            if prediction[output] > prediction[best]:
+                best = output
+        records.guesses[row] = best
+
+
+@kernel
+def settle(desk: Desk, records: Records, row: int) -> int:
+    """Once a record is predicted, score the label that it holds and store the lesson that it
+    releases. Returns the lesson's seat, or NO_SEAT."""
+    task, waiting, schedule = desk.task, desk.waiting, records.schedule
+    seat = schedule.seated[row]
+    if seat != NO_SEAT:
+        task.rows += 1
+        for entry in entries_of(records, row):
+            task.features = max(task.features, records.features[entry] + 1)
+        desk.guesses[seat] = desk.tally.baselines
+        desk.guesses[seat].model = records.guesses[row]
+        for output in range(desk.probabilities.shape[1]):
+            desk.probabilities[seat, output] = records.probabilities[row, output]
+    seat = schedule.answered[row]
+    if seat != NO_SEAT:
+        waiting.labels[seat] = records.labels[row]
+        score(desk.tally, task, desk.guesses[seat], desk.probabilities[seat], records.labels[row])
+    seat, slot = schedule.released[row], records.store[row]
+    if seat == NO_SEAT or math.isnan(waiting.labels[seat]):
+        if slot != NO_SLOT:
+            clear(desk.slots, slot)
+        return NO_SEAT
+    note_label(task, waiting.labels[seat])
+    teach_baselines(desk.tally, task, waiting.labels[seat])
+    if slot != NO_SLOT:
+        put(desk.slots, slot, example_at(waiting, seat))
+    return seat

@@ -1,0 +1,96 @@
+"""Predict, then learn: the compiled loop over a block of rows.
+
+Each entry point is compiled once with a Stack, and once with None for the networks of the slides,
+where Numba drops the branches that would use it.
+"""
+
+from typing import NamedTuple
+
+from aso_ray.plan import Floats, Ints, Updates
+from aso_ray.workloads.odl.aux_drop import NO_KEY
+from aso_ray.workloads.odl.compiled import inlined, kernel
+from aso_ray.workloads.odl.desk import Capacity, Desk, Records, announce, encode, needs, settle
+from aso_ray.workloads.odl.examples import Shelf, example_at
+from aso_ray.workloads.odl.late_labels import NO_SEAT
+from aso_ray.workloads.odl.network import Network, forward, link_heads, vote
+from aso_ray.workloads.odl.stack import Stack, absorb, consult, widened
+from aso_ray.workloads.odl.stack_inputs import expand
+from aso_ray.workloads.odl.stepping import Optimizer, step
+
+
+class Steps(NamedTuple):
+    updates: Updates
+    arrived: Ints
+    """How many records come before each update."""
+    losses: Floats
+
+
+@kernel
+def run(
+    net: Network,
+    stack: Stack | None,
+    optimizer: Optimizer,
+    desk: Desk,
+    capacity: Capacity,
+    records: Records,
+    steps: Steps,
+    row: int,
+    index: int,
+) -> tuple[int, int, Capacity]:
+    """Go on from record `row` and update `index`, to the end or to a record that does not fit.
+
+    Returns the record and the update at which it stopped, and the capacity that it needs.
+    """
+    while True:
+        while index < len(steps.arrived) and steps.arrived[index] <= row:
+            steps.losses[index] = step(
+                net, stack, optimizer, desk.task, desk.slots, steps.updates, index
+            )
+            index += 1
+        if row == len(records.labels):
+            return row, index, capacity
+        need = needs(desk.task, records, row)
+        if stack is not None:
+            need = widened(stack, capacity, need)
+        for size in range(len(need)):
+            if need[size] > capacity[size]:
+                return row, index, need
+        seat = records.schedule.seated[row]
+        if seat != NO_SEAT:
+            _predict(net, stack, desk, records, row, desk.waiting, seat, True)
+        seat = settle(desk, records, row)
+        if stack is not None and seat != NO_SEAT:
+            absorb(stack, net, desk, seat)
+        row += 1
+
+
+@kernel
+def predict_all(
+    net: Network, stack: Stack | None, desk: Desk, records: Records, shelf: Shelf
+) -> None:
+    for row in range(len(records.labels)):
+        _predict(net, stack, desk, records, row, shelf, NO_SEAT, False)
+
+
+@inlined
+def _predict(
+    net: Network,
+    stack: Stack | None,
+    desk: Desk,
+    records: Records,
+    row: int,
+    shelf: Shelf,
+    seat: int,
+    learning: bool,
+) -> None:
+    """As an index, NO_SEAT is the last place, which is kept spare."""
+    task, prediction = desk.task, records.probabilities[row]
+    if stack is None:
+        encode(desk, records, row, shelf, seat, learning)
+        forward(net, net.weights, task, example_at(shelf, seat), NO_KEY)
+        link_heads(net, task)
+        vote(net, task, prediction)
+    else:
+        expand(stack.encoder, stack.history, desk, records, row, shelf, seat, learning)
+        consult(stack, net, task, example_at(shelf, seat), seat, prediction)
+    announce(task, records, row)

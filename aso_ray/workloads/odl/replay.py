@@ -1,0 +1,77 @@
+"""A bounded memory of the latest lessons."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aso_ray.workloads.odl.compiled import Record, fields, inlined, record
+from aso_ray.workloads.odl.examples import Example
+
+MOST_LESSONS = 16384
+FEWEST_ENTRIES = 2**15
+MOST_ENTRIES = 2**21
+
+CURSOR = fields(
+    kept=np.int64,
+    oldest=np.int64,  # the first lesson that has not been overwritten
+    end=np.int64,  # how many entries have been used, over all turns of the circle
+)
+LESSON = fields(start=np.int64, length=np.int64, label=np.float64)
+
+
+class Replay(NamedTuple):
+    """Lessons lie end to end in a circle of entries, so wide rows are remembered for less long."""
+
+    cursor: Record
+    lessons: np.ndarray
+    inputs: NDArray[np.int32]
+    values: NDArray[np.float32]
+
+
+def empty_replay(entries: int) -> Replay:
+    lessons = np.zeros(MOST_LESSONS, LESSON)
+    return Replay(
+        record(CURSOR), lessons, np.zeros(entries, np.int32), np.zeros(entries, np.float32)
+    )
+
+
+@inlined
+def entries_needed(cursor: Record, width: int) -> int:
+    """A short stream gets a small circle, which reaches its full size before it would wrap."""
+    entries = FEWEST_ENTRIES
+    while entries < min(cursor.end + width, MOST_ENTRIES) or entries < width:
+        entries *= 4
+    return entries
+
+
+@inlined
+def keep(replay: Replay, example: Example) -> None:
+    cursor, entries, size = replay.cursor, len(replay.inputs), len(example.inputs)
+    if cursor.end % entries + size > entries:
+        cursor.end += -cursor.end % entries
+    lesson = replay.lessons[cursor.kept % MOST_LESSONS]
+    lesson.start, lesson.length, lesson.label = cursor.end, size, example.label
+    kept = _example(replay, lesson)
+    for entry in range(size):
+        kept.inputs[entry], kept.values[entry] = example.inputs[entry], example.values[entry]
+    cursor.end += size
+    cursor.kept += 1
+    cursor.oldest = max(cursor.oldest, cursor.kept - MOST_LESSONS)
+    while replay.lessons[cursor.oldest % MOST_LESSONS].start < cursor.end - entries:
+        cursor.oldest += 1
+
+
+@inlined
+def recall(replay: Replay, reach: int, draw: float) -> Example:
+    """One of the last `reach` lessons. Squaring the uniform `draw` favours the recent ones."""
+    cursor = replay.cursor
+    age = int(min(reach, cursor.kept - cursor.oldest) * draw**2)
+    return _example(replay, replay.lessons[(cursor.kept - 1 - age) % MOST_LESSONS])
+
+
+@inlined
+def _example(replay: Replay, lesson: Record) -> Example:
+    start = lesson.start % len(replay.inputs)
+    end = start + lesson.length
+    return Example(replay.inputs[start:end], replay.values[start:end], lesson.label)

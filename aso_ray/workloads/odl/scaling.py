@@ -1,0 +1,50 @@
+"""Running z-scores, from the rows so far and never from a later one."""
+
+import math
+
+import numpy as np
+
+from aso_ray.workloads.odl.compiled import Record, fields, inlined
+from aso_ray.workloads.odl.task import clipped, moved_moments
+
+LARGEST_SCORE = 6.0
+
+FEATURE = fields(
+    count=np.int64,
+    average=np.float64,
+    variance=np.float64,
+    graded=np.bool_,  # it has been something other than 0 and 1
+)
+
+
+@inlined
+def observe(features: np.ndarray, index: int, value: float, learning: bool) -> Record:
+    """A feature's statistics with `value` counted in. Unless `learning`, on the spare last one."""
+    if not learning:
+        features[-1] = features[index]
+        index = len(features) - 1
+    feature = features[index]
+    feature.count += 1
+    feature.average, feature.variance = moved_moments(
+        feature.count, feature.average, feature.variance, value
+    )
+    feature.graded |= value != 0 and value != 1
+    return feature
+
+
+@inlined
+def scaled(feature: Record, value: float) -> float:
+    """Zeros and ones are only centred: the z-score of a rare one would be huge."""
+    if not feature.graded:
+        # What is 1 whenever it is there, as a category is, stays 1.
+        return value - feature.average if feature.average < 1 else 1.0
+    if feature.variance == 0:
+        return 0.0
+    return clipped((value - feature.average) / math.sqrt(feature.variance), LARGEST_SCORE)
+
+
+@inlined
+def scaled_around_zero(feature: Record, value: float) -> float:
+    """For a sparse table, where an absent value is a zero and has to stay one."""
+    power = feature.variance + feature.average**2
+    return clipped(value / math.sqrt(power), LARGEST_SCORE) if power > 0 else 0.0

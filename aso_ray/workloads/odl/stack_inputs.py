@@ -1,0 +1,118 @@
+"""The inputs of `stack`. Only what is present makes an input, so time follows the row's size.
+
+A number gives its z-score, the fact that it is there, and its place between two knots of a
+piecewise-linear code. Where the stream turns out to depend on its past, the latest labels and each
+feature's latest change are inputs too.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, routine
+from aso_ray.workloads.odl.desk import Capacity, Desk, Records, entries_of
+from aso_ray.workloads.odl.examples import Shelf, append, clear
+from aso_ray.workloads.odl.history import LAGS, History, recent_change
+from aso_ray.workloads.odl.scaling import LARGEST_SCORE, observe, scaled
+from aso_ray.workloads.odl.task import clipped, standardized
+
+# The kinds of input. A feature has at most one of each of the first three, and then its knots.
+VALUE, CHANGE, PRESENCE, KNOT = range(4)
+KNOTS = 10
+MOST_PER_FEATURE = 5
+CONSTANT = UNASSIGNED = 0  # No table names the constant input, so its number is free there.
+
+# The knots are evenly spaced in z / √(SQUASH² + z²), which is close to even in quantiles.
+SQUASH = 1.5
+# Brings zeros and ones closer to the size of z-scores.
+BINARY_GAIN = 1.5
+# Such features come by the hundred, so an input that says little is left out: the usual value of
+# one that hardly varies, and the presence of one that is seldom absent.
+FAINT_VALUE = 0.05
+SELDOM_ABSENT = 0.4
+
+ASSIGNED = fields(inputs=np.int64)
+
+
+class Encoder(NamedTuple):
+    """Inputs are numbered as they are first used, so that a category takes only one or two."""
+
+    assigned: Record
+    feature_inputs: NDArray[np.int32]
+    lag_inputs: NDArray[np.int32]
+    kinds: NDArray[np.int8]
+
+
+def empty_encoder(capacity: Capacity) -> Encoder:
+    return Encoder(
+        record(ASSIGNED, inputs=1),
+        np.zeros((capacity.features, KNOT + KNOTS), np.int32),
+        np.zeros((capacity.outputs, LAGS), np.int32),
+        np.zeros(capacity.inputs, np.int8),
+    )
+
+
+@inlined
+def most_inputs(features: int) -> int:
+    return 1 + LAGS + MOST_PER_FEATURE * features
+
+
+@routine
+def expand(
+    encoder: Encoder,
+    history: History,
+    desk: Desk,
+    records: Records,
+    row: int,
+    shelf: Shelf,
+    seat: int,
+    learning: bool,
+) -> None:
+    """Turn a row into an example at `seat`. Unless `learning`, nothing else changes."""
+    task, assigned, dependent = desk.task, encoder.assigned, history.evidence.dependent
+
+    def emit(table: np.ndarray, column: int, kind: int, value: float) -> None:
+        if value != 0 and table[column] == UNASSIGNED and learning:
+            table[column] = assigned.inputs
+            encoder.kinds[assigned.inputs] = kind
+            assigned.inputs += 1
+        if value != 0 and table[column] != UNASSIGNED:
+            append(shelf, seat, table[column], value)
+
+    clear(shelf, seat)
+    append(shelf, seat, CONSTANT, 1.0)
+    for lag, label in enumerate(history.labels[: LAGS * dependent]):
+        if task.regression:
+            emit(
+                encoder.lag_inputs[0], lag, VALUE, clipped(standardized(task, label), LARGEST_SCORE)
+            )
+        else:
+            emit(encoder.lag_inputs[int(label)], lag, VALUE, 1.0)
+    for entry in entries_of(records, row):
+        index, value = records.features[entry], records.values[entry]
+        if index >= len(encoder.feature_inputs):
+            continue
+        table = encoder.feature_inputs[index]
+        feature = observe(desk.features, index, value, learning)
+        score = scaled(feature, value)
+        if feature.graded:
+            emit(table, VALUE, VALUE, score)
+            place = (KNOTS - 1) * (1 + score / math.sqrt(SQUASH**2 + score**2)) / 2
+            knot = int(place)
+            emit(table, KNOT + knot, KNOT, knot + 1 - place)
+            emit(table, KNOT + knot + 1, KNOT, place - knot)
+        elif abs(score) > FAINT_VALUE:
+            emit(table, VALUE, VALUE, BINARY_GAIN * score)
+        # The rarer a feature, the more its presence says. A category's value has said it already.
+        absence = 1 - feature.count / (task.rows + 1)
+        if feature.graded or (feature.average < 1 and absence > SELDOM_ABSENT):
+            emit(table, PRESENCE, PRESENCE, absence * math.sqrt(absence))
+        if dependent:
+            emit(
+                table,
+                CHANGE,
+                CHANGE,
+                recent_change(history.motions[index], feature, value, learning),
+            )

@@ -1,0 +1,105 @@
+"""Scores each prediction against its label, beside two baselines that use no features."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aso_ray.plan import Floats, Ints
+from aso_ray.workloads.odl.compiled import Record, fields, inlined, record
+from aso_ray.workloads.odl.task import surprise
+
+RECENT_ROWS = 1000
+
+# A miss is a wrong class, or a regression's absolute error.
+TOTALS = fields(
+    scored=np.int64,
+    misses=np.float64,
+    recent_miss=np.float64,
+    log_loss=np.float64,
+    majority_misses=np.float64,
+    last_label_misses=np.float64,
+)
+# What the model and the baselines said of a row when it arrived.
+GUESS = fields(model=np.float64, majority=np.float64, last_label=np.float64)
+
+
+class Tally(NamedTuple):
+    totals: Record
+    baselines: Record
+    """What the baselines would say now."""
+    released: Ints
+    """For each class, how many of its labels the model has been given."""
+    scored: Ints
+    hits: Ints
+
+
+def empty_tally(outputs: int, regression: bool) -> Tally:
+    # Before any label, a regressor says zero, and a classifier has no class to name and is wrong.
+    first = 0.0 if regression else np.nan
+    baselines = record(GUESS, majority=first, last_label=first)
+    return Tally(record(TOTALS), baselines, *np.zeros((3, outputs), np.int64))
+
+
+@inlined
+def teach_baselines(tally: Tally, task: Record, label: float) -> None:
+    baselines = tally.baselines
+    baselines.last_label = label
+    if task.regression:
+        baselines.majority = task.label_mean
+        return
+    tally.released[int(label)] += 1
+    if task.lessons == 1 or tally.released[int(label)] > tally.released[int(baselines.majority)]:
+        baselines.majority = label
+
+
+@inlined
+def _miss(task: Record, guess: float, label: float) -> float:
+    return abs(guess - label) if task.regression else 1.0 * (guess != label)
+
+
+@inlined
+def score(tally: Tally, task: Record, guess: Record, probabilities: Floats, label: float) -> None:
+    totals, miss = tally.totals, _miss(task, guess.model, label)
+    totals.scored += 1
+    totals.misses += miss
+    totals.recent_miss += (miss - totals.recent_miss) / min(totals.scored, RECENT_ROWS)
+    totals.majority_misses += _miss(task, guess.majority, label)
+    totals.last_label_misses += _miss(task, guess.last_label, label)
+    if not task.regression:
+        tally.scored[int(label)] += 1
+        tally.hits[int(label)] += miss == 0
+        totals.log_loss += surprise(probabilities[int(label)])
+
+
+def _quality(tally: Tally) -> dict[str, float]:
+    met = tally.scored > 0
+    if not met.any():
+        return {}
+    return {
+        "balanced_accuracy": float(np.mean(tally.hits[met] / tally.scored[met])),
+        "log_loss": float(tally.totals.log_loss / tally.totals.scored),
+    }
+
+
+def tally_gauges(tally: Tally) -> dict[str, float]:
+    totals = tally.totals
+    if not totals.scored:
+        return {}
+    return {
+        "error/cumulative": float(totals.misses / totals.scored),
+        "error/recent": float(totals.recent_miss),
+        "baseline/majority": float(totals.majority_misses / totals.scored),
+        "baseline/last_label": float(totals.last_label_misses / totals.scored),
+    } | {f"quality/{name}": value for name, value in _quality(tally).items()}
+
+
+def tally_summary(tally: Tally, regression: bool) -> dict[str, Any]:
+    totals, scored = tally.totals, int(tally.totals.scored)
+    misses = totals.misses, totals.majority_misses, totals.last_label_misses
+    if regression:
+        means = [float(total / scored) if scored else None for total in misses]
+        figures = dict(zip(("mae", "mean_label_mae", "last_label_mae"), means, strict=True))
+    else:
+        names = "errors", "majority_errors", "last_label_errors"
+        figures = dict(zip(names, map(int, misses), strict=True))
+    return figures | _quality(tally) | {"scored_rows": scored}

@@ -1,0 +1,102 @@
+"""What is known so far of the thing to predict, and the loss of a prediction.
+
+A classifier has one output for each class that it has been told of, under a softmax and the cross
+entropy. A regressor has one output, in standard deviations of the labels, under Huber's loss.
+"""
+
+import math
+
+import numpy as np
+
+from aso_ray.plan import Floats
+from aso_ray.workloads.odl.compiled import Record, fields, inlined, routine
+
+SMALLEST_PROBABILITY = 1e-15
+
+TASK = fields(
+    regression=np.bool_,
+    absent_is_zero=np.bool_,
+    outputs=np.int64,
+    features=np.int64,
+    rows=np.int64,
+    lessons=np.int64,  # how many labels have been released to the model
+    label_mean=np.float64,
+    label_variance=np.float64,
+)
+
+
+@inlined
+def moved_moments(count: int, mean: float, variance: float, value: float) -> tuple[float, float]:
+    """The mean and variance once `value` has become the `count`-th (Welford, 1962)."""
+    gap, share = value - mean, 1 / count
+    return mean + share * gap, (1 - share) * (variance + share * gap * gap)
+
+
+@inlined
+def note_label(task: Record, label: float) -> None:
+    task.lessons += 1
+    if task.regression:
+        task.outputs = 1
+        task.label_mean, task.label_variance = moved_moments(
+            task.lessons, task.label_mean, task.label_variance, label
+        )
+    else:
+        task.outputs = max(task.outputs, int(label) + 1)
+
+
+@inlined
+def standardized(task: Record, label: float) -> float:
+    spread = math.sqrt(task.label_variance)
+    return (label - task.label_mean) / spread if spread > 0 else 0.0
+
+
+@inlined
+def wanted(task: Record, label: float, output: int) -> float:
+    """What a perfect prediction of `label` holds at `output`."""
+    return standardized(task, label) if task.regression else 1.0 * (output == label)
+
+
+@routine
+def link(task: Record, outputs: Floats) -> None:
+    """Turn raw outputs into a prediction, in place: a classifier's logits into probabilities."""
+    if task.regression:
+        return
+    largest, total = -math.inf, 0.0
+    for output in range(task.outputs):
+        largest = max(largest, outputs[output])
+    for output in range(task.outputs):
+        gap = outputs[output] - largest
+        outputs[output] = math.exp(gap) if gap else 1.0
+        total += outputs[output]
+    for output in range(task.outputs):
+        outputs[output] /= total
+
+
+@inlined
+def surprise(probability: float) -> float:
+    return -math.log(probability + SMALLEST_PROBABILITY)
+
+
+@inlined
+def loss_of(task: Record, prediction: Floats, label: float) -> float:
+    if not task.regression:
+        return surprise(prediction[int(label)])
+    miss = abs(prediction[0] - standardized(task, label))
+    return miss * miss / 2 if miss < 1 else miss - 0.5
+
+
+@inlined
+def slope_of(task: Record, prediction: Floats, label: float, output: int) -> float:
+    """The derivative of `loss_of` by one raw output."""
+    return clipped(prediction[output] - wanted(task, label, output), 1.0)
+
+
+@inlined
+def chance_loss(task: Record) -> float:
+    """Stands for the loss of a batch without labels, which must not look like a good one."""
+    return 0.5 if task.regression else math.log(max(task.outputs, 2))
+
+
+@inlined
+def clipped(value: float, bound: float) -> float:
+    return min(max(value, -bound), bound)

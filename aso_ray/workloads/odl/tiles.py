@@ -1,0 +1,136 @@
+"""A tile: 64 floats that compiled code holds in vector registers and treats as one number.
+
+The networks are too narrow for Numba's loop vectoriser, whose set-up would outweigh the loop.
+LLVM maps a tile onto whatever vectors the CPU has. Tiles live in the rows of C-ordered float32
+arrays of shape (count, LANES), and support `+`, `-`, `*` and `scalar * tile`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
+
+LANES = 64
+Tiles = NDArray[np.float32]
+Tile = Any
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_ZEROS = ir.Constant(_VECTOR, None)
+
+
+def zero_tiles(*shape: int) -> Tiles:
+    """Zeros of shape (*shape, LANES), aligned so that no load straddles two cache lines."""
+    size = int(np.prod(shape)) * LANES
+    padded = np.zeros(size + 16, np.float32)
+    start = -padded.ctypes.data % 64 // padded.itemsize
+    return padded[start : start + size].reshape(*shape, LANES)
+
+
+def tiles_for(units: int) -> int:
+    return -(-units // LANES)
+
+
+class _TileType(types.Type):
+    pass
+
+
+_TILE = _TileType("Tile")
+_TILES = types.Array(types.float32, 2, "C")
+register_model(_TileType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(builder, *arguments)` into a function that compiled code can call."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            operands = [
+                context.make_array(kind)(context, builder, value).data if kind == _TILES else value
+                for kind, value in zip(signature.args, arguments, strict=True)
+            ]
+            result = emit(builder, *operands)
+            return context.get_dummy_value() if signature.return_type == types.none else result
+
+        typers = {
+            1: lambda context, a: (signature, lower),
+            2: lambda context, a, b: (signature, lower),
+            3: lambda context, a, b, c: (signature, lower),
+        }
+        return intrinsic(typers[len(signature.args)])
+
+    return define
+
+
+def _address(builder: Any, data: Any, row: Any) -> Any:
+    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [row])
+
+
+def _spread(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(_ZEROS, scalar, ir.IntType(32)(0))
+    lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+    return builder.shuffle_vector(first, first, lane_zero)
+
+
+@_instruction(_TILE(_TILES, types.intp))
+def load(builder: Any, data: Any, row: Any) -> Any:
+    return builder.load(_address(builder, data, row), align=4)
+
+
+@_instruction(types.none(_TILES, types.intp, _TILE))
+def store(builder: Any, data: Any, row: Any, tile: Any) -> None:
+    builder.store(tile, _address(builder, data, row), align=4)
+
+
+@_instruction(_TILE(types.float32))
+def filled(builder: Any, scalar: Any) -> Any:
+    return _spread(builder, scalar)
+
+
+@_instruction(_TILE(_TILE, _TILE))
+def where_positive(builder: Any, gate: Any, tile: Any) -> Any:
+    """`tile` in the lanes where `gate` is positive or NaN, and zero in the others."""
+    return builder.select(builder.fcmp_unordered(">", gate, _ZEROS), tile, _ZEROS)
+
+
+@_instruction(types.float32(_TILE))
+def lane_sum(builder: Any, tile: Any) -> Any:
+    kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
+    reduce = get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
+    return builder.call(reduce, [ir.FloatType()(-0.0), tile], fastmath=("reassoc",))
+
+
+@_instruction(types.int64(_TILE))
+def nonzero_lanes(builder: Any, tile: Any) -> Any:
+    """A bit for each lane. `lanes &= lanes - 1` clears the first."""
+    return builder.bitcast(builder.fcmp_unordered("!=", tile, _ZEROS), ir.IntType(LANES))
+
+
+@_instruction(types.int64(types.int64))
+def first_lane(builder: Any, lanes: Any) -> Any:
+    return builder.cttz(lanes, ir.IntType(1)(1))
+
+
+def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
+    @type_callable(operation)
+    def result_type(context: Any) -> Any:
+        return lambda left, right: _TILE if right == _TILE else None
+
+    @lower_builtin(operation, _TileType, _TileType)
+    @lower_builtin(operation, types.Float, _TileType)
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = arguments
+        if signature.args[0] != _TILE:
+            left = _spread(builder, context.cast(builder, left, signature.args[0], types.float32))
+        return getattr(builder, instruction)(left, right, flags=("contract",))
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.iadd, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

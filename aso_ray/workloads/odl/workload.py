@@ -1,0 +1,89 @@
+"""Online deep learning on a table: each row is predicted before its label is seen."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from aso_ray.errors import InputError
+from aso_ray.streams.base import Stream
+from aso_ray.streams.tables.stream import TableStream, open_table
+from aso_ray.workloads.base import Ask, Workload
+from aso_ray.workloads.learner import Learner, LearnerSetup
+from aso_ray.workloads.odl import stack
+from aso_ray.workloads.odl.compiled_learner import CompiledLearner
+from aso_ray.workloads.odl.config import (
+    ModelConfig,
+    OdlWorkloadConfig,
+    SetResnetConfig,
+    StackConfig,
+)
+from aso_ray.workloads.odl.table_learner import Problem, TableLearner
+
+RATES = {"sgd": 0.01, "adamw": 0.001}
+RECORDS_PER_RUN = 50
+# A row's width is not known ahead. This is one of some hundred inputs.
+SAMPLE_BYTES = 1024
+
+
+def build_learner(model: ModelConfig, problem: Problem, setup: LearnerSetup) -> TableLearner:
+    if isinstance(model, SetResnetConfig):
+        from aso_ray.workloads.odl.resnet_learner import ResnetLearner
+
+        return ResnetLearner(model, problem, setup)
+    return CompiledLearner(model, problem, setup)
+
+
+class OdlWorkload(Workload):
+    config_type = OdlWorkloadConfig
+    config: OdlWorkloadConfig
+    sample_bytes = SAMPLE_BYTES
+
+    def __init__(self, config: OdlWorkloadConfig) -> None:
+        super().__init__(config)
+        self.uses_gpu = isinstance(config.model, SetResnetConfig)
+        self.tiny = not self.uses_gpu
+        own_step = isinstance(config.model, StackConfig) and config.optim.name == "sgd"
+        self.default_rate = stack.RATE if own_step else RATES[config.optim.name]
+        # Standard input can be opened only once, so the stream that tells the task is kept.
+        stream = self._open(shuffled=False)
+        self._unread: TableStream | None = stream
+        self.problem = Problem(
+            regression=stream.task == "regression",
+            absent_is_zero=stream.absent_is_zero,
+            has_ids=config.data.id is not None,
+            labels=config.labels,
+            seed=config.seed,
+        )
+
+    def open_stream(self) -> Stream:
+        stream, self._unread = self._unread or self._open(shuffled=False), None
+        return stream
+
+    def open_shuffled(self) -> Stream:
+        if self.problem.has_ids:
+            raise InputError(
+                "method.name: shuffling would put labels ahead of their rows (data.id)"
+            )
+        if self._unread and self._unread.live:
+            return super().open_shuffled()
+        if self._unread:
+            self.open_stream().close()
+        return self._open(shuffled=True)
+
+    def learner_factory(self) -> Callable[[LearnerSetup], Learner]:
+        return partial(build_learner, self.config.model, self.problem)
+
+    def samples_per_record(self, length: int | None) -> int:
+        return 1000 if length is None else min(max(length // RECORDS_PER_RUN, 10), 50_000)
+
+    def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
+        return ask("summary")
+
+    def _open(self, shuffled: bool) -> TableStream:
+        config, data = self.config, self.config.data
+        if data.path and data.path.is_dir() and config.file_names:
+            found = [path for name in config.file_names if (path := data.path / name).is_file()]
+            if not found:
+                raise InputError(f"data.path: {data.path} has no {' or '.join(config.file_names)}")
+            data = data.model_copy(update={"path": found[0]})
+        return open_table(data, config.seed, config.max_samples, shuffled)
