@@ -14,8 +14,7 @@ from aso_ray.workloads.odl.tiles import LANES, Tiles, tiles_for, zero_tiles
 
 # The number of inputs is not known when the first weights are drawn, so He's rule cannot apply.
 INPUT_SPREAD = 0.25
-EMBEDDING_SPREAD = 0.5
-VALUE_SPREAD = 1.5
+EMBEDDING_SPREAD = 0.25
 EVERY_INPUT = range(2**31)
 
 
@@ -118,6 +117,3 @@ def _draw_weights(
         draw(input_rows[layer.first_input : layer.end_input, : layer.units], input_spread)
     if joined:
         draw(input_rows[:, 1:joined], EMBEDDING_SPREAD)
-        # The value is one input among the embedding's many, and has to be heard as well.
-        phi = layers[0]
-        draw(weights[phi.tiles : 2 * phi.tiles].reshape(-1)[: phi.units], VALUE_SPREAD)

@@ -10,7 +10,8 @@ from aso_ray.workloads.odl.compiled import inlined
 
 
 class Example(NamedTuple):
-    inputs: NDArray[np.int32]
+    inputs: NDArray[np.uint32]
+    """Unsigned, which spares each use as an index the check for a negative one."""
     values: NDArray[np.float32]
     label: float
     """NaN where there is nothing to learn."""
@@ -20,7 +21,7 @@ class Shelf(NamedTuple):
     """Numbered places, each for one example."""
 
     sizes: NDArray[np.int32]
-    inputs: NDArray[np.int32]
+    inputs: NDArray[np.uint32]
     values: NDArray[np.float32]
     labels: Floats
 
@@ -28,7 +29,7 @@ class Shelf(NamedTuple):
 def empty_shelf(places: int, width: int) -> Shelf:
     return Shelf(
         np.zeros(places, np.int32),
-        np.zeros((places, width), np.int32),
+        np.zeros((places, width), np.uint32),
         np.zeros((places, width), np.float32),
         np.full(places, np.nan),
     )

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from aso_ray.workloads.odl.compiled import Record, fields, inlined, record
 from aso_ray.workloads.odl.examples import Example
+from aso_ray.workloads.odl.tiles import CACHE_LINE, prefetch
 
 MOST_LESSONS = 16384
 FEWEST_ENTRIES = 2**15
@@ -25,14 +26,14 @@ class Replay(NamedTuple):
 
     cursor: Record
     lessons: np.ndarray
-    inputs: NDArray[np.int32]
+    inputs: NDArray[np.uint32]
     values: NDArray[np.float32]
 
 
 def empty_replay(entries: int) -> Replay:
     lessons = np.zeros(MOST_LESSONS, LESSON)
     return Replay(
-        record(CURSOR), lessons, np.zeros(entries, np.int32), np.zeros(entries, np.float32)
+        record(CURSOR), lessons, np.zeros(entries, np.uint32), np.zeros(entries, np.float32)
     )
 
 
@@ -71,7 +72,14 @@ def recall(replay: Replay, reach: int, draw: float) -> Example:
 
 
 @inlined
+def fetch_ahead(example: Example) -> None:
+    for offset in range(0, example.inputs.itemsize * len(example.inputs) + CACHE_LINE, CACHE_LINE):
+        prefetch(example.inputs.ctypes.data + np.uintp(offset))
+        prefetch(example.values.ctypes.data + np.uintp(offset))
+
+
+@inlined
 def _example(replay: Replay, lesson: Record) -> Example:
-    start = lesson.start % len(replay.inputs)
+    start = lesson.start & (len(replay.inputs) - 1)  # The length is a power of two.
     end = start + lesson.length
     return Example(replay.inputs[start:end], replay.values[start:end], lesson.label)

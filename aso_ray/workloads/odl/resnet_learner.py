@@ -96,7 +96,9 @@ class ResnetLearner(TableLearner, TorchLearner):
         features, values = (
             array[places, :width] * present for array in (shelf.inputs, shelf.values)
         )
-        return Subsets(*map(self.to_device, (features, values, kept & present[:, None])))
+        return Subsets(
+            *map(self.to_device, (features.astype(np.int64), values, kept & present[:, None]))
+        )
 
     def _outputs(self, subsets: Subsets) -> Tensor:
         return self.model(*subsets)[..., : self.desk.task.outputs].float()

@@ -28,7 +28,14 @@ from aso_ray.workloads.odl.history import History, empty_history, remember_label
 from aso_ray.workloads.odl.kalman import Filter, empty_filter, filter_outputs, update_filter
 from aso_ray.workloads.odl.mixer import Mixer, first_mixer, mix, reopen, update_mixer
 from aso_ray.workloads.odl.network import Network, backward, forward, link_heads
-from aso_ray.workloads.odl.replay import Replay, empty_replay, entries_needed, keep, recall
+from aso_ray.workloads.odl.replay import (
+    Replay,
+    empty_replay,
+    entries_needed,
+    fetch_ahead,
+    keep,
+    recall,
+)
 from aso_ray.workloads.odl.stack_inputs import Encoder, empty_encoder, most_inputs
 from aso_ray.workloads.odl.task import link, wanted
 from aso_ray.workloads.odl.tiles import LANES, Tiles
@@ -78,7 +85,7 @@ def build_stack(capacity: Capacity, seats: int, seed: int) -> tuple[Network, Sta
         record(DRIFT),
         empty_replay(capacity.replayed),
         empty_averaging(len(net.weights)),
-        none_touched(capacity.inputs),
+        none_touched(capacity.inputs, len(net.weights)),
     )
 
 
@@ -134,15 +141,20 @@ def absorb(stack: Stack, net: Network, desk: Desk, seat: int) -> None:
 
 
 @inlined
+def prepare_rehearsal(stack: Stack, key: int) -> None:
+    """The replay is too large for the CPU's cache, so its reads are started early."""
+    for index in range(REPLAYS):
+        fetch_ahead(recall(stack.replay, stack.drift.calm, uniform(key, index)))
+
+
+@inlined
 def rehearse(
     stack: Stack, net: Network, task: Record, batch: int, key: int, gradient: Tiles
 ) -> None:
     """Add the gradient of REPLAYS remembered lessons for each of the method's `batch`."""
-    # Touching them all first lets their reads from memory overlap.
-    for index in range(REPLAYS * batch):
-        touch(stack.touched, recall(stack.replay, stack.drift.calm, uniform(key, index)))
     for index in range(REPLAYS * batch):
         example = recall(stack.replay, stack.drift.calm, uniform(key, index))
         forward(net, net.weights, task, example, NO_KEY)
         link_heads(net, task)
         backward(net, task, example, 1 / batch, gradient)
+        touch(stack.touched, example)

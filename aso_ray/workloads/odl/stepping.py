@@ -9,11 +9,11 @@ from numba import njit
 from aso_ray.optim.rules import TOTALS, Rule, descend
 from aso_ray.plan import Floats, Ints, Updates
 from aso_ray.randomness import derive
-from aso_ray.workloads.odl.averaging import average_tile, step_touched, touch
+from aso_ray.workloads.odl.averaging import average_all, step_touched, touch
 from aso_ray.workloads.odl.compiled import Record, inlined, kernel, routine
 from aso_ray.workloads.odl.examples import Shelf, example_at
 from aso_ray.workloads.odl.network import Network, add_losses, backward, forward, hedge, link_heads
-from aso_ray.workloads.odl.stack import Stack, rehearse
+from aso_ray.workloads.odl.stack import Stack, prepare_rehearsal, rehearse
 from aso_ray.workloads.odl.task import chance_loss
 from aso_ray.workloads.odl.tiles import Tiles, filled, store, zero_tiles
 
@@ -93,6 +93,8 @@ def step(
     count, rate, gradient = _labelled(slots, members), optimizer.rule.rate, optimizer.gradient
     if not count:
         return chance_loss(task)
+    if stack is not None:
+        prepare_rehearsal(stack, updates.keys[index])
     # On one example, bare SGD needs no gradient buffer: the backward pass moves the weights.
     fused = stack is None and optimizer.plain and count == 1
     scale, target = (-rate, net.weights) if fused else (1.0, gradient)
@@ -106,8 +108,7 @@ def step(
             touch(stack.touched, example_at(slots, slot))
         if not optimizer.plain:
             _descend(optimizer, net.weights)
-            for row in range(len(gradient)):
-                average_tile(stack.averaging, row, stack.drift.calm, net.weights)
+            average_all(stack.averaging, stack.drift.calm, net.weights)
         # After another rule's step no gradient is left, and this only empties the queue.
         trunk, calm = net.design.inputs_start, stack.drift.calm
         step_touched(stack.averaging, stack.touched, trunk, rate, calm, net.weights, gradient)

@@ -1,14 +1,16 @@
 """Scores each prediction against its label, beside two baselines that use no features."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aso_ray.plan import Floats, Ints
 from aso_ray.workloads.odl.compiled import Record, fields, inlined, record
-from aso_ray.workloads.odl.task import surprise
 
 RECENT_ROWS = 1000
+# What the log loss charges for a class that had not been seen.
+SMALLEST_PROBABILITY = 1e-6
 
 # A miss is a wrong class, or a regression's absolute error.
 TOTALS = fields(
@@ -68,7 +70,7 @@ def score(tally: Tally, task: Record, guess: Record, probabilities: Floats, labe
     if not task.regression:
         tally.scored[int(label)] += 1
         tally.hits[int(label)] += miss == 0
-        totals.log_loss += surprise(probabilities[int(label)])
+        totals.log_loss -= math.log(max(probabilities[int(label)], SMALLEST_PROBABILITY))
 
 
 def _quality(tally: Tally) -> dict[str, float]:

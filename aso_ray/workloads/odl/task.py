@@ -11,7 +11,8 @@ import numpy as np
 from aso_ray.plan import Floats
 from aso_ray.workloads.odl.compiled import Record, fields, inlined, routine
 
-SMALLEST_PROBABILITY = 1e-15
+# Smaller ones would breed subnormal floats, which are slow on many CPUs.
+SMALLEST_SLOPE = 1e-10
 
 TASK = fields(
     regression=np.bool_,
@@ -73,14 +74,9 @@ def link(task: Record, outputs: Floats) -> None:
 
 
 @inlined
-def surprise(probability: float) -> float:
-    return -math.log(probability + SMALLEST_PROBABILITY)
-
-
-@inlined
 def loss_of(task: Record, prediction: Floats, label: float) -> float:
     if not task.regression:
-        return surprise(prediction[int(label)])
+        return -math.log(prediction[int(label)] + 1e-30)
     miss = abs(prediction[0] - standardized(task, label))
     return miss * miss / 2 if miss < 1 else miss - 0.5
 
@@ -88,7 +84,8 @@ def loss_of(task: Record, prediction: Floats, label: float) -> float:
 @inlined
 def slope_of(task: Record, prediction: Floats, label: float, output: int) -> float:
     """The derivative of `loss_of` by one raw output."""
-    return clipped(prediction[output] - wanted(task, label, output), 1.0)
+    slope = clipped(prediction[output] - wanted(task, label, output), 1.0)
+    return slope if abs(slope) > SMALLEST_SLOPE else 0.0
 
 
 @inlined

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numpy.typing import NDArray
 
 LANES = 64
+CACHE_LINE = 64
 Tiles = NDArray[np.float32]
 Tile = Any
 
@@ -27,8 +28,8 @@ _ZEROS = ir.Constant(_VECTOR, None)
 def zero_tiles(*shape: int) -> Tiles:
     """Zeros of shape (*shape, LANES), aligned so that no load straddles two cache lines."""
     size = int(np.prod(shape)) * LANES
-    padded = np.zeros(size + 16, np.float32)
-    start = -padded.ctypes.data % 64 // padded.itemsize
+    padded = np.zeros(size + CACHE_LINE, np.float32)
+    start = -padded.ctypes.data % CACHE_LINE // padded.itemsize
     return padded[start : start + size].reshape(*shape, LANES)
 
 
@@ -114,6 +115,16 @@ def nonzero_lanes(builder: Any, tile: Any) -> Any:
 @_instruction(types.int64(types.int64))
 def first_lane(builder: Any, lanes: Any) -> Any:
     return builder.cttz(lanes, ir.IntType(1)(1))
+
+
+@_instruction(types.none(types.uintp))
+def prefetch(builder: Any, address: Any) -> None:
+    """Start to read a cache line, without waiting for it."""
+    pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+    fetch = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    read, keep_close, data = number(0), number(3), number(1)
+    builder.call(fetch, [builder.inttoptr(address, pointer), read, keep_close, data])
 
 
 def _define_operator(operation: Callable[..., Any], instruction: str) -> None:

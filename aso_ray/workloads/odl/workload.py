@@ -15,11 +15,18 @@ from aso_ray.workloads.odl.config import (
     ModelConfig,
     OdlWorkloadConfig,
     SetResnetConfig,
-    StackConfig,
 )
 from aso_ray.workloads.odl.table_learner import Problem, TableLearner
 
-RATES = {"sgd": 0.01, "adamw": 0.001}
+SGD_RATES = {
+    "ogd": 0.01,
+    "odl": 0.01,
+    "aux_drop": 0.01,
+    "set_odl": 0.03,
+    "set_resnet": 0.01,
+    "stack": stack.RATE,
+}
+ADAMW_RATE = 0.001
 RECORDS_PER_RUN = 50
 # A row's width is not known ahead. This is one of some hundred inputs.
 SAMPLE_BYTES = 1024
@@ -42,8 +49,8 @@ class OdlWorkload(Workload):
         super().__init__(config)
         self.uses_gpu = isinstance(config.model, SetResnetConfig)
         self.tiny = not self.uses_gpu
-        own_step = isinstance(config.model, StackConfig) and config.optim.name == "sgd"
-        self.default_rate = stack.RATE if own_step else RATES[config.optim.name]
+        adamw = config.optim.name == "adamw"
+        self.default_rate = ADAMW_RATE if adamw else SGD_RATES[config.model.name]
         # Standard input can be opened only once, so the stream that tells the task is kept.
         stream = self._open(shuffled=False)
         self._unread: TableStream | None = stream
