@@ -64,10 +64,11 @@ class CompiledLearner(TableLearner):
         )
 
     def stepped_state(self) -> list[Any]:
-        arrays = [self.net.weights, self.net.alphas, self.optimizer.moments, self.optimizer.totals]
-        return [
-            array.reshape(-1) for array in (*arrays, *(self.stack.averaging if self.stack else ()))
-        ]
+        arrays: list[Any] = [self.net.weights, self.net.alphas]
+        arrays += self.optimizer.moments, self.optimizer.totals
+        if self.stack:
+            arrays += self.stack.averaging
+        return [array.reshape(-1) for array in arrays]
 
     def gauges(self) -> dict[str, float]:
         depths = enumerate(self.net.alphas.tolist(), start=1 - int(self.net.design.pooled))
@@ -107,7 +108,7 @@ class CompiledLearner(TableLearner):
         self.optimizer = fresh_optimizer(self.setup.rule, self.net)
 
     def _arrays(self) -> Arrays:
-        arrays = {
+        arrays: Arrays = {
             "weights": self.net.weights,
             "weights.alphas": self.net.alphas,
             "moments": self.optimizer.moments,

@@ -91,6 +91,8 @@ def _predict(
         link_heads(net, task)
         vote(net, task, prediction)
     else:
-        expand(stack.encoder, stack.history, desk, records, row, shelf, seat, learning)
+        expand(
+            stack.encoder, stack.history, stack.absence, desk, records, row, shelf, seat, learning
+        )
         consult(stack, net, task, example_at(shelf, seat), seat, prediction)
     announce(task, records, row)

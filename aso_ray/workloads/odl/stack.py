@@ -10,6 +10,7 @@ import numpy as np
 
 from aso_ray.plan import Floats
 from aso_ray.randomness import uniform
+from aso_ray.workloads.odl.absence import Absence, empty_absence, weigh_absence
 from aso_ray.workloads.odl.architecture import build_network
 from aso_ray.workloads.odl.aux_drop import NO_KEY
 from aso_ray.workloads.odl.averaging import (
@@ -59,6 +60,7 @@ STEADY, AGILE, ECHO, LIVE, HEAD_1, HEAD_2 = range(len(EXPERTS))
 class Stack(NamedTuple):
     encoder: Encoder
     history: History
+    absence: Absence
     steady: Filter
     agile: Filter
     echo: Floats
@@ -77,6 +79,7 @@ def build_stack(capacity: Capacity, seats: int, seed: int) -> tuple[Network, Sta
     return net, Stack(
         empty_encoder(capacity),
         empty_history(capacity.features),
+        empty_absence(capacity, seats),
         empty_filter(capacity, prior=0.04, drift=0.0),
         empty_filter(capacity, prior=1.0, drift=2e-4),
         np.zeros(capacity.outputs),
@@ -135,6 +138,7 @@ def absorb(stack: Stack, net: Network, desk: Desk, seat: int) -> None:
     update_filter(stack.steady, stack.encoder, task, lesson)
     update_filter(stack.agile, stack.encoder, task, lesson)
     remember_label(stack.history, task, desk.tally.released, lesson.label)
+    weigh_absence(stack.absence, task, desk.tally.released, seat, lesson.label)
     keep(stack.replay, lesson)
     # Until now, a new input's random first weights were kept out of the predictions.
     net.layers[0].end_input = stack.encoder.assigned.inputs

@@ -1,8 +1,8 @@
 """The inputs of `stack`. Only what is present makes an input, so time follows the row's size.
 
-A number gives its z-score, the fact that it is there, and its place between two knots of a
-piecewise-linear code. Where the stream turns out to depend on its past, the latest labels and each
-feature's latest change are inputs too.
+A number gives its z-score and its place between two knots of a piecewise-linear code. Where it
+turns out to matter, so does the fact that it is there; and where the stream depends on its past,
+the latest labels and each feature's latest change are inputs too.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from aso_ray.workloads.odl.absence import Absence
 from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, routine
 from aso_ray.workloads.odl.desk import Capacity, Desk, Records, entries_of
 from aso_ray.workloads.odl.examples import Shelf, append, clear
@@ -28,10 +29,11 @@ CONSTANT = UNASSIGNED = 0  # No table names the constant input, so its number is
 SQUASH = 1.5
 # Brings zeros and ones closer to the size of z-scores.
 BINARY_GAIN = 1.5
-# Such features come by the hundred, so an input that says little is left out: the usual value of
-# one that hardly varies, and the presence of one that is seldom absent.
+# Such features come by the hundred, so the usual value of one that hardly varies is left out.
 FAINT_VALUE = 0.05
-SELDOM_ABSENT = 0.4
+# The presence of a feature that is absent more often than this counts before it has proved telling,
+# since a rare one may never gather the proof.
+SELDOM_ABSENT = 0.6
 
 ASSIGNED = fields(inputs=np.int64)
 
@@ -63,6 +65,7 @@ def most_inputs(features: int) -> int:
 def expand(
     encoder: Encoder,
     history: History,
+    absence: Absence,
     desk: Desk,
     records: Records,
     row: int,
@@ -81,6 +84,8 @@ def expand(
         if value != 0 and table[column] != UNASSIGNED:
             append(shelf, seat, table[column], value)
 
+    if learning:
+        clear(absence.attendance, seat)
     clear(shelf, seat)
     append(shelf, seat, CONSTANT, 1.0)
     for lag, label in enumerate(history.labels[: LAGS * dependent]):
@@ -105,10 +110,15 @@ def expand(
             emit(table, KNOT + knot + 1, KNOT, place - knot)
         elif abs(score) > FAINT_VALUE:
             emit(table, VALUE, VALUE, BINARY_GAIN * score)
-        # The rarer a feature, the more its presence says. A category's value has said it already.
-        absence = 1 - feature.count / (task.rows + 1)
-        if feature.graded or (feature.average < 1 and absence > SELDOM_ABSENT):
-            emit(table, PRESENCE, PRESENCE, absence * math.sqrt(absence))
+        # A category's value has already said that it is there.
+        if absence.telling[index]:
+            emit(table, PRESENCE, VALUE, 1.0)
+        elif feature.graded or feature.average < 1:
+            rarity = 1 - feature.count / (task.rows + 1)
+            if rarity > SELDOM_ABSENT:
+                emit(table, PRESENCE, PRESENCE, rarity * math.sqrt(rarity))
+            if learning:
+                append(absence.attendance, seat, index, 1.0)
         if dependent:
             emit(
                 table,

@@ -4,13 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from aso_ray.optim.rules import TOTALS, Rule, descend
 from aso_ray.plan import Floats, Ints, Updates
 from aso_ray.randomness import derive
 from aso_ray.workloads.odl.averaging import average_all, step_touched, touch
-from aso_ray.workloads.odl.compiled import Record, inlined, kernel, routine
+from aso_ray.workloads.odl.compiled import Record, allocating, inlined, kernel, routine
 from aso_ray.workloads.odl.examples import Shelf, example_at
 from aso_ray.workloads.odl.network import Network, add_losses, backward, forward, hedge, link_heads
 from aso_ray.workloads.odl.stack import Stack, prepare_rehearsal, rehearse
@@ -124,7 +123,7 @@ def _erase(gradient: Tiles) -> None:
         store(gradient, row, filled(0.0))
 
 
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=True)  # Adam allocates.
+@allocating
 def _descend(optimizer: Optimizer, weights: Tiles) -> None:
     moments = optimizer.moments.reshape(len(optimizer.moments), weights.size)
     flat_weights, gradient = weights.reshape(-1), optimizer.gradient.reshape(-1)
