@@ -71,6 +71,13 @@ def test_it_learns_a_checkerboard_that_no_line_can(random):
     assert learner.stack.drift.alarms == 0
 
 
+def test_long_tails_and_outliers_do_not_blind_it(random):
+    normal = random.standard_normal((4000, 2))
+    table = np.column_stack([np.exp(3 * normal[:, 0]), normal[:, 1]])
+    table[100::400, 1] = 1e6
+    assert late_error(table, (normal[:, 0] > -0.5) & (normal[:, 1] < 0.5))[0] < 0.04
+
+
 def test_it_recovers_from_a_change_of_concept(random):
     table = random.standard_normal((6000, 3))
     labels = (table[:, 0] * table[:, 1] > 0) ^ (np.arange(6000) >= 5000)

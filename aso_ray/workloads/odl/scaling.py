@@ -1,4 +1,4 @@
-"""Running z-scores, from the rows so far and never from a later one."""
+"""Running z-scores and ranks, from the rows so far and never from a later one."""
 
 import math
 
@@ -14,6 +14,11 @@ FEATURE = fields(
     average=np.float64,
     variance=np.float64,
     graded=np.bool_,  # it has been something other than 0 and 1
+    # Only `rough_rank` keeps these.
+    last=np.float64,
+    moves=np.int64,
+    median=np.float64,
+    deviation=np.float64,  # the median distance from the median
 )
 
 
@@ -48,3 +53,25 @@ def scaled_around_zero(feature: Record, value: float) -> float:
     """For a sparse table, where an absent value is a zero and has to stay one."""
     power = feature.variance + feature.average**2
     return clipped(value / math.sqrt(power), LARGEST_SCORE) if power > 0 else 0.0
+
+
+@inlined
+def rough_rank(feature: Record, value: float) -> float:
+    """Where `value` lies, from 0 to 1, by a running median and deviation that outliers cannot move.
+
+    Both are stochastic approximations. A repeat of the last value is not counted, or the deviation
+    of a feature that is mostly zero would shrink to nothing.
+    """
+    if feature.moves == 0:
+        feature.median, feature.deviation = feature.average, math.sqrt(feature.variance)
+    if feature.deviation == 0:
+        return 0.5
+    gap = value - feature.median
+    if value != feature.last or feature.moves == 0:
+        feature.last, feature.moves = value, feature.moves + 1
+        gain = 2 / (feature.moves + 1)
+        feature.median += math.copysign(min(gain * feature.deviation, abs(gap)), gap)
+        feature.deviation *= 1 + gain if abs(gap) > feature.deviation else 1 / (1 + gain)
+    # About even in quantiles for a normal feature, and slow to saturate on a long tail.
+    score = gap / feature.deviation
+    return (1 + score / math.sqrt(2 + 2 * abs(score) + score**2)) / 2

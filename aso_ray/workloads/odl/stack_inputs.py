@@ -16,7 +16,7 @@ from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, rout
 from aso_ray.workloads.odl.desk import Capacity, Desk, Records, entries_of
 from aso_ray.workloads.odl.examples import Shelf, append, clear
 from aso_ray.workloads.odl.history import LAGS, History, recent_change
-from aso_ray.workloads.odl.scaling import LARGEST_SCORE, observe, scaled
+from aso_ray.workloads.odl.scaling import LARGEST_SCORE, observe, rough_rank, scaled
 from aso_ray.workloads.odl.task import clipped, standardized
 
 # The kinds of input. A feature has at most one of each of the first three, and then its knots.
@@ -25,8 +25,6 @@ KNOTS = 10
 MOST_PER_FEATURE = 5
 CONSTANT = UNASSIGNED = 0  # No table names the constant input, so its number is free there.
 
-# The knots are evenly spaced in z / √(SQUASH² + z²), which is close to even in quantiles.
-SQUASH = 1.5
 # Brings zeros and ones closer to the size of z-scores.
 BINARY_GAIN = 1.5
 # Such features come by the hundred, so the usual value of one that hardly varies is left out.
@@ -104,8 +102,8 @@ def expand(
         score = scaled(feature, value)
         if feature.graded:
             emit(table, VALUE, VALUE, score)
-            place = (KNOTS - 1) * (1 + score / math.sqrt(SQUASH**2 + score**2)) / 2
-            knot = int(place)
+            place = (KNOTS - 1) * rough_rank(feature, value)
+            knot = min(int(place), KNOTS - 2)
             emit(table, KNOT + knot, KNOT, knot + 1 - place)
             emit(table, KNOT + knot + 1, KNOT, place - knot)
         elif abs(score) > FAINT_VALUE:
