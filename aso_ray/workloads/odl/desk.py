@@ -46,6 +46,8 @@ class Desk(NamedTuple):
     task: Record
     features: np.ndarray
     waiting: Shelf
+    arrivals: Ints
+    """The number of each waiting row, counted from 1."""
     guesses: np.ndarray
     """For each waiting row, what was said of it."""
     probabilities: Floats
@@ -61,6 +63,7 @@ def empty_desk(
         record(TASK, regression=regression, absent_is_zero=absent_is_zero),
         np.zeros(capacity.features + 1, FEATURE),
         empty_shelf(seats, capacity.width),
+        np.zeros(seats, np.int64),
         np.zeros(seats, GUESS),
         np.zeros((seats, capacity.outputs)),
         empty_shelf(slots, capacity.width),
@@ -120,6 +123,7 @@ def settle(desk: Desk, records: Records, row: int) -> int:
     seat = schedule.seated[row]
     if seat != NO_SEAT:
         task.rows += 1
+        desk.arrivals[seat] = task.rows
         for entry in entries_of(records, row):
             task.features = max(task.features, records.features[entry] + 1)
         desk.guesses[seat] = desk.tally.baselines

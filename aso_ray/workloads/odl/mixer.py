@@ -40,10 +40,11 @@ def first_mixer(weights: list[float], outputs: int) -> Mixer:
 
 
 @inlined
-def reopen(mixer: Mixer) -> None:
-    """After a change of concept, whom to trust is an open question again."""
+def reopen(mixer: Mixer, lateness: int) -> None:
+    """After a change of concept, whom to trust is an open question again. The later the labels,
+    the less so: a quick mixer would chase whoever was right `lateness` rows ago."""
     for expert in range(len(mixer.weights)):
-        mixer.covariance[expert, expert] += PRIOR
+        mixer.covariance[expert, expert] += PRIOR / (1 + lateness) ** 2
 
 
 @inlined

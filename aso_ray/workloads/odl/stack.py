@@ -133,7 +133,7 @@ def absorb(stack: Stack, net: Network, desk: Desk, seat: int) -> None:
         stack.echo[output] = ECHO_DECAY * stack.echo[output] + loudness * residual
         miss += abs(residual)
     if watch(stack.drift, miss):
-        reopen(stack.mixer)
+        reopen(stack.mixer, task.rows - desk.arrivals[seat])
     update_mixer(stack.mixer, task, stack.opinions[seat], lesson.label)
     update_filter(stack.steady, stack.encoder, task, lesson)
     update_filter(stack.agile, stack.encoder, task, lesson)
