@@ -1,6 +1,6 @@
 """What the tabular models are measured against. Each peer predicts a row, then learns from it.
 
-Rows are put in each peer's own form before its clock starts.
+Rows are put in each peer's own form before its clock starts, and the clock counts CPU time.
 """
 
 import math
@@ -94,6 +94,6 @@ def _as_dictionaries(rows: Rows) -> Iterator[tuple[dict[int, float], int]]:
 
 
 def _timed(is_wrong: Callable[[Any, int], bool], examples: list[tuple[Any, int]]) -> Result:
-    began = time.perf_counter()
+    began = time.process_time()
     errors = sum(is_wrong(inputs, label) for inputs, label in examples)
-    return Result(errors, len(examples) / (time.perf_counter() - began))
+    return Result(errors, len(examples) / (time.process_time() - began))

@@ -26,7 +26,7 @@ from aso_ray.randomness import derive
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.workloads.learner import LearnerSetup
 from aso_ray.workloads.odl.workload import OdlWorkload
-from benchmarks.table_peers import Result, eager_torch, river_forest, vowpal_wabbit
+from benchmarks.table_peers import eager_torch, river_forest, vowpal_wabbit
 
 MODELS = "stack", "aux_drop", "set_odl", "odl", "ogd"
 SHUFFLED_SETS = "german", "svmguide3", "magic04", "a8a"
@@ -84,17 +84,19 @@ def measure_errors(folder: Path, seeds: int, models: list[str], peers: bool) -> 
         print_row(name, *cells)
 
 
-def in_memory(workload: OdlWorkload, rows: Rows) -> Result:
-    """Like the peers, on rows that are already read."""
+def in_memory(workload: OdlWorkload, rows: Rows, grown: bool = False) -> float:
+    """Rows a second once they are read, as for the peers. If `grown`, on a second pass, when the
+    arrays have their full size."""
     learner = workload.learner_factory()(LearnerSetup(Rule(workload.default_rate), slots=1))
     learner.warm_up()
     slots, keys = np.zeros(len(rows), np.int64), [derive(0, row) for row in range(len(rows))]
     arrived = np.arange(1, len(rows) + 1)
     chain = Chain(slots, Updates.plain(slots[:, None], np.array(keys)), arrived, slots + 1)
-    began = time.perf_counter()
+    if grown:
+        learner.follow(rows, chain)
+    began = time.process_time()
     learner.follow(rows, chain)
-    seconds = time.perf_counter() - began
-    return Result(learner.summary()["errors"], len(rows) / seconds)
+    return len(rows) / (time.process_time() - began)
 
 
 def rates(values: Iterable[float]) -> tuple[float, str]:
@@ -119,7 +121,7 @@ def compare_on_magic04(folder: Path) -> None:
     print_header("Rows a second", "In memory", "From the file", "Peer", "Its rate", "Ratios")
     for settings, peers in cases.items():
         workload = workload_of("magic04", folder, *settings)
-        bare, bare_text = rates(in_memory(workload, rows).rows_per_second for _ in range(REPEATS))
+        bare, bare_text = rates(in_memory(workload, rows) for _ in range(REPEATS))
         runs = [run("magic04", folder, *settings) for _ in range(REPEATS)]
         whole, whole_text = rates(each["samples"] / each["train_seconds"] for each in runs)
         for name, peer in peers.items():
@@ -156,13 +158,13 @@ def measure_scaling(folder: Path) -> None:
         for model in "set_odl", "aux_drop", "stack":
             seconds = run("higgs", path, f"model.name={model}")["train_seconds"]
             workload = workload_of("higgs", path, f"model.name={model}", "max_samples=200000")
-            bare = in_memory(workload, rows_of(workload)).rows_per_second
+            bare = in_memory(workload, rows_of(workload))
             print_row(model, f"{seconds:.1f}", f"{1e6 / seconds:,.0f}", f"{bare:,.0f}")
     widths, models = (300, 10_000, 100_000), ("stack", "odl", "set_odl")
     print_header("Rows a second, 30 present of", *(f"{width:,}" for width in widths))
     for model in models:
         workload = workload_of("magic04", folder, f"model.name={model}")
-        speeds = (in_memory(workload, sparse_rows(width)).rows_per_second for width in widths)
+        speeds = (in_memory(workload, sparse_rows(width), grown=True) for width in widths)
         print_row(model, *(f"{speed:,.0f}" for speed in speeds))
 
 

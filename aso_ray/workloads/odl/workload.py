@@ -27,7 +27,10 @@ SGD_RATES = {
     "stack": stack.RATE,
 }
 ADAMW_RATE = 0.001
-RECORDS_PER_RUN = 50
+# A line of metrics costs as much as a hundred rows, so a short run writes few.
+FEWEST_RECORDS = 20
+MOST_SAMPLES_PER_RECORD = 10_000
+LIVE_SAMPLES_PER_RECORD = 1000
 # A row's width is not known ahead. This is one of some hundred inputs.
 SAMPLE_BYTES = 1024
 
@@ -81,7 +84,9 @@ class OdlWorkload(Workload):
         return partial(build_learner, self.config.model, self.problem)
 
     def samples_per_record(self, length: int | None) -> int:
-        return 1000 if length is None else min(max(length // RECORDS_PER_RUN, 10), 50_000)
+        if length is None:
+            return LIVE_SAMPLES_PER_RECORD
+        return min(max(length // FEWEST_RECORDS, 1), MOST_SAMPLES_PER_RECORD)
 
     def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
         return ask("summary")
