@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -180,7 +181,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.what == "errors":
         measure_errors(arguments.folder, arguments.seeds, arguments.models, arguments.peers)
-    else:
+        return
+    # A run's `train_seconds` then counts CPU time like the peers' clocks, so that another process
+    # on the same core cannot tilt a ratio.
+    with mock.patch("time.perf_counter", time.process_time):
         compare_on_magic04(arguments.folder)
         measure_scaling(arguments.folder)
 
