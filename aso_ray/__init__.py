@@ -7,16 +7,46 @@ from aso_ray.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from aso_ray.config import Config, load_config
+    from aso_ray.datasets import fetch
+    from aso_ray.estimate import dry_run
+    from aso_ray.fitting import fit, load_weights
+    from aso_ray.results.backbone import embed, export, probe
+    from aso_ray.results.scoring import predict
     from aso_ray.runner import resume, run
     from aso_ray.runs.report import report
     from aso_ray.sweeper import sweep
 
-__all__ = ["Config", "InputError", "RunError", "load_config", "report", "resume", "run", "sweep"]
+__all__ = [
+    "Config",
+    "InputError",
+    "RunError",
+    "dry_run",
+    "embed",
+    "export",
+    "fetch",
+    "fit",
+    "load_config",
+    "load_weights",
+    "predict",
+    "probe",
+    "report",
+    "resume",
+    "run",
+    "sweep",
+]
 
 # Imported on first use, so that `aso-ray --help` is quick.
 _HOMES = {
     "Config": "config",
+    "dry_run": "estimate",
+    "embed": "results.backbone",
+    "export": "results.backbone",
+    "fetch": "datasets",
+    "fit": "fitting",
     "load_config": "config",
+    "load_weights": "fitting",
+    "predict": "results.scoring",
+    "probe": "results.backbone",
     "report": "runs.report",
     "resume": "runner",
     "run": "runner",

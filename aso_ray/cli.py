@@ -8,7 +8,7 @@ import typer
 
 import aso_ray
 from aso_ray.errors import InputError
-from aso_ray.terminal import messages_on_terminal, show_run, show_sweep
+from aso_ray.terminal import messages_on_terminal, show_entries, show_run, show_sweep
 
 app = typer.Typer(
     help="Learn in one pass from streams whose samples depend on each other in time.",
@@ -23,25 +23,38 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as seed=1.")
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")]
+Run = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out, if any.")]
 
 
 @app.command()
 def run(
-    config: Source, overrides: Overrides = None, out: Out = None, resume: Resume = False
+    config: Source,
+    overrides: Overrides = None,
+    out: Out = None,
+    resume: Resume = False,
+    start: Annotated[
+        Path | None, typer.Option("--from", metavar="DIR", help="Go on from this run's model.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Give samples, memory and time; write nothing.")
+    ] = False,
 ) -> None:
     """Train on a stream, and write a run folder."""
     if resume and out is None:
         raise InputError("--resume needs --out, the folder to continue")
-    loaded = aso_ray.load_config(config, overrides or [])
+    loaded = aso_ray.load_config(
+        config, [*(overrides or []), *[f"from_path={start}"] * bool(start)]
+    )
+    if dry_run:
+        show_entries(aso_ray.dry_run(loaded))
+        return
     out = out or _new_folder(config)
     show_run(aso_ray.run(loaded, out, resume=resume, progress=True), out)
 
 
 @app.command()
-def resume(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")], overrides: Overrides = None
-) -> None:
+def resume(folder: Run, overrides: Overrides = None) -> None:
     """Continue a run from its last checkpoint. Overrides may change cluster and checkpoint."""
     show_run(aso_ray.resume(folder, overrides or [], progress=True), folder)
 
@@ -90,6 +103,63 @@ def submit(
     print(job.instructions(), flush=True)
     if not no_wait:
         raise typer.Exit(job.follow())
+
+
+@app.command()
+def probe(folder: Run, overrides: Overrides = None) -> None:
+    """Evaluate a video run's backbone, such as on data.probe_path=FOLDER."""
+    show_entries(aso_ray.probe(folder, overrides or []))
+
+
+@app.command()
+def export(
+    folder: Run,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .pt or .safetensors file.")] = Path(
+        "backbone.pt"
+    ),
+) -> None:
+    """Write a video run's backbone as a torchvision state dict, and state its preprocessing."""
+    show_entries({"file": out} | aso_ray.export(folder, out))
+
+
+@app.command()
+def embed(
+    folder: Run,
+    footage: Annotated[Path, typer.Argument(metavar="FOOTAGE", help="Videos or images.")],
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet or .csv file.")] = Path(
+        "embeddings.parquet"
+    ),
+) -> None:
+    """Write a row of features for each frame, with its source and time."""
+    print(f"{aso_ray.embed(folder, footage, out, overrides or []):,} frames in {out}")
+
+
+@app.command()
+def predict(
+    folder: Run,
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A file, or - for standard input.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: standard output.")
+    ] = None,
+) -> None:
+    """Score a table with a saved run, without learning from it, and write CSV."""
+    aso_ray.predict(folder, table, out, overrides or [])
+
+
+@app.command()
+def fetch(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A preset's name, such as german.")],
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: ~/.cache/aso-ray.")
+    ] = None,
+    mirror: Annotated[
+        str | None, typer.Option(metavar="URL", help="Instead of the publisher.")
+    ] = None,
+) -> None:
+    """Download one of the papers' data sets, and print the folder to give as data.path."""
+    print(aso_ray.fetch(name, cache, mirror))
 
 
 def main() -> None:

@@ -1,13 +1,20 @@
-"""Writing a file so that a reader sees all of it or none."""
+"""Writing files: whole or not at all, and safe to open."""
 
+import csv
+import io
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+from aso_ray.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+# Text that starts like a formula, and is not just a signed number.
+FORMULA = re.compile(r"\s*(?![-+][\d.]+([eE][-+]?\d+)?$)[=+@-]")
 
 
 @contextmanager
@@ -23,3 +30,25 @@ def atomic_writer(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that the user has named for a result. One that exists is never replaced."""
+    if path.exists():
+        raise InputError(f"{path} already exists. Delete it, or choose another name")
+    if not os.access(path.absolute().parent, os.W_OK):
+        raise InputError(f"{path}: {path.parent} is not a folder that can be written to")
+    with atomic_writer(path) as file:
+        yield file
+
+
+def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    """CSV in which text stays text: an apostrophe goes before what a spreadsheet would run."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

@@ -15,11 +15,12 @@ from aso_ray.config.sources import Overrides
 from aso_ray.errors import InputError, RunError
 from aso_ray.methods.base import Method, MethodSetup
 from aso_ray.population import ReplicaLost
+from aso_ray.results.saved import SavedRun
 from aso_ray.runs.checkpoints import saved_states
 from aso_ray.runs.folder import RunFolder, claim
 from aso_ray.runs.progress import Progress
 from aso_ray.session import Session, too_short
-from aso_ray.settings import identity
+from aso_ray.settings import identity, without_secrets
 from aso_ray.signals import deferred_stop
 from aso_ray.streams.base import Stream
 from aso_ray.workloads import find_workload
@@ -33,17 +34,23 @@ MOST_LOSSES = 5
 
 
 def run(
-    config: Config, out: str | Path, *, resume: bool = False, progress: bool = False
+    config: Config,
+    out: str | Path,
+    *,
+    resume: bool = False,
+    progress: bool = False,
+    workload: Workload | None = None,
 ) -> dict[str, Any]:
     """Train as `config` says, write the run folder `out`, and return its summary.
 
-    With `resume`, a run of the same config that is already there is continued.
+    With `resume`, a run of the same config that is already there is continued. `workload`
+    stands in for the one that the config names.
     """
     folder = RunFolder(Path(out))
     if resume and folder.finished:
         _require_same_run(config, folder)
         return folder.read_summary()
-    workload = find_workload(config.task.workload)(config.task)
+    workload = workload or build_workload(config)
     with claim(folder.path), _causes_named(folder):
         fresh = not folder.holds_run
         if not fresh and not resume:
@@ -71,10 +78,25 @@ def resume(out: str | Path, overrides: Overrides = (), *, progress: bool = False
     return run(load_config(folder.config, overrides), out, resume=True, progress=progress)
 
 
+def build_workload(config: Config) -> Workload:
+    kind, task = find_workload(config.task.workload), config.task
+    if task.from_path is None:
+        return kind(task)
+    earlier = SavedRun(task.from_path, task.workload)
+    earlier.require_same(config, kind.state_sections)
+    return kind(task, earlier.checkpoint.notes["position"])
+
+
+def learner_setup(config: Config, workload: Workload, method: Method) -> LearnerSetup:
+    rule = config.task.optim.rule(workload.default_rate, method.adagrad, method.orthogonal)
+    return LearnerSetup(rule, method.slots)
+
+
 def build_method(config: Config, workload: Workload) -> Method:
     task = config.task
+    plain_steps = task.optim.name == "sgd" and not task.optim.momentum
     method = config.training.method.build(
-        MethodSetup(task.batch_size, task.seed, workload.smallest_batch)
+        MethodSetup(task.batch_size, task.seed, workload.smallest_batch, plain_steps)
     )
     needed, there = method.slots * workload.sample_bytes, psutil.virtual_memory().total
     if needed > there:
@@ -92,22 +114,18 @@ def _train(
     method = build_method(config, workload)
     if (limit := config.task.max_samples) and limit < method.intake(1, 1):
         raise InputError(too_short(limit, method))
-    setup = LearnerSetup(
-        config.task.optim.rule(workload.default_rate, method.adagrad), method.slots
-    )
+    setup = learner_setup(config, workload, method)
 
     with ExitStack() as stack:
         stream = stack.enter_context(closing(_open_stream(workload, method)))
-        spawn = stack.enter_context(
-            place(config.training.cluster, workload, setup, method.candidates)
-        )
+        spawn = stack.enter_context(place(config.training.cluster, workload, setup, method))
         folder.write_config(config.to_dict())
         losses, newest = 0, saved_states(folder.checkpoints)[-1:]
         while True:
             try:
                 with spawn(losses > 0) as population, deferred_stop() as stop, progress.shown():
-                    session = Session(config, folder, workload, stream, method, population)
-                    return session.run(progress, stop)
+                    session = Session(config, folder, workload, stream, method, population, stop)
+                    return session.run(progress)
             except ReplicaLost as lost:
                 before, newest = newest, saved_states(folder.checkpoints)[-1:]
                 losses = losses + 1 if newest == before else 1
@@ -117,9 +135,10 @@ def _train(
                         "than cluster.hang_seconds"
                     ) from lost
                 log.warning("Going back to the last checkpoint: %s", lost)
-            stream.close()
             method = build_method(config, workload)
-            stream = stack.enter_context(closing(_open_stream(workload, method)))
+            if not stream.live:
+                stream.close()
+                stream = stack.enter_context(closing(_open_stream(workload, method)))
 
 
 def _open_stream(workload: Workload, method: Method) -> Stream:
@@ -130,10 +149,8 @@ def _require_same_run(config: Config, folder: RunFolder) -> None:
     saved, given = identity(load_config(folder.config).to_dict()), identity(config.to_dict())
     for key in saved | given:
         if saved.get(key) != given.get(key):
-            raise InputError(
-                f"{folder.path} holds another run: its {key} is {saved.get(key)!r}, "
-                f"not {given.get(key)!r}"
-            )
+            old, new = (without_secrets(str(side.get(key))) for side in (saved, given))
+            raise InputError(f"{folder.path} holds another run: its {key} is {old}, not {new}")
 
 
 @contextmanager

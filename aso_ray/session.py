@@ -3,7 +3,6 @@
 import hashlib
 import sys
 import time
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -13,10 +12,13 @@ from aso_ray.errors import InputError, RunStopped
 from aso_ray.methods.base import Method
 from aso_ray.plan import Arrays
 from aso_ray.population import Population
-from aso_ray.runs.checkpoints import Checkpoint, CheckpointStore
+from aso_ray.results.saved import SavedRun
+from aso_ray.runs.checkpoints import Checkpoint, CheckpointReader, CheckpointWriter
 from aso_ray.runs.folder import RunFolder
 from aso_ray.runs.metrics import MetricsWriter
 from aso_ray.runs.progress import Progress
+from aso_ray.runs.transcript import Transcript
+from aso_ray.signals import Stop
 from aso_ray.streams.base import Stream
 from aso_ray.trainer import Trainer
 from aso_ray.workloads.base import Workload
@@ -35,59 +37,73 @@ class Session:
         stream: Stream,
         method: Method,
         population: Population,
+        stop: Stop,
     ) -> None:
+        self.config = config
         self.folder = folder
         self.workload = workload
         self.stream = stream
         self.method = method
         self.population = population
         self.schedule = config.training.checkpoint
-        limit = config.task.max_samples
-        self.trainer = Trainer(stream, method, population, limit or sys.maxsize)
-        self.length = min(filter(None, [limit, stream.length]), default=None)
-        self.store = CheckpointStore(
-            folder.checkpoints, method.slots, workload.sample_bytes, self.schedule.keep
-        )
+        limit = config.task.max_samples or sys.maxsize
+        self.trainer = Trainer(stream, method, population, limit, stop)
+        self.length = expected_length(config, stream)
         self.evaluations: list[dict[str, float]] = []
         self.marks_passed = 0
         self.train_seconds = 0.0
         self.checkpoint_seconds = 0.0
         self._save_at = time.monotonic() + self.schedule.every_seconds
 
-    def run(self, progress: Progress, stop_requested: Callable[[], bool]) -> dict[str, Any]:
+    def run(self, progress: Progress) -> dict[str, Any]:
         """Train to the end of the stream and return the summary."""
-        metrics_bytes = self._restore()
-        metrics = MetricsWriter(self.folder.metrics, self.folder.tensorboard, metrics_bytes)
-        with closing(metrics) as self.metrics:
+        written = self._restore()
+        folder = self.folder
+        self.metrics = MetricsWriter(folder.metrics, folder.tensorboard, written["metrics"])
+        self.transcript = Transcript(folder.predictions, written["predictions"], self.stream.live)
+        if transcribe := self.workload.transcriber(self.stream, self.population.ask):
+            self.trainer.after_ingest = lambda samples: self.transcript.write(
+                transcribe(samples, self.method.seen - len(samples))
+            )
+        self.method.warm_up()
+        with closing(self.metrics), closing(self.transcript):
             self._evaluate_if_due(progress)
             while not self.trainer.ended:
-                loss = self._train_one_record()
-                progress.update(self.method.seen, self.length, loss)
-                if stop_requested():
-                    self._save()
-                    raise RunStopped(
-                        f"stopped after {self.method.seen:,} samples, and saved. "
-                        f"Continue with: {self.folder.resume_command}"
-                    )
-                if self._checkpoint_due():
-                    self._save()
+                self._train_and_keep(progress)
                 self._evaluate_if_due(progress)
         return self._summary()
 
-    def _train_one_record(self) -> float | None:
+    def _train_and_keep(self, progress: Progress) -> None:
+        step_due = _next_multiple(self.method.steps, self.schedule.every_steps or sys.maxsize)
+        loss = self._train_one_record(step_due)
+        progress.update(self.method.seen, self.length, loss)
+        stopping = self.trainer.stop.requested
+        due = self.method.steps >= step_due or time.monotonic() >= self._save_at
+        if due or stopping or self.trainer.ended:
+            self._save()
+        if stopping:
+            raise RunStopped(
+                f"stopped after {self.method.seen:,} samples, and saved. "
+                f"Continue with: {self.folder.resume_command}"
+            )
+
+    def _train_one_record(self, last_step: int) -> float | None:
         began, method = time.perf_counter(), self.method
         seen, steps = method.seen, method.steps
         tally = self.trainer.advance(
             _next_multiple(seen, self.workload.samples_per_record(self.length)),
-            _next_multiple(steps, self.schedule.every_steps or sys.maxsize),
+            last_step,
         )
         if self.trainer.ended and method.steps == 0:
             raise InputError(too_short(method.seen, method))
         self.store.mark_filled(tally.filled_slots())
         scalars = tally.scalars()
         if method.seen > seen:
-            scalars |= self.population.ask("gauges")
+            scalars |= method.gauges() | self.population.ask("gauges")
             tally.lap("exchange")
+            if self.stream.live:
+                facts = self.stream.facts().items()
+                scalars |= {f"feed/{name}": n for name, n in facts if isinstance(n, int)}
             elapsed = time.perf_counter() - began
             scalars["time/samples_per_second"] = (method.seen - seen) / elapsed
             for phase, seconds in tally.seconds.items():
@@ -114,11 +130,6 @@ class Session:
         scalars["eval/stream_share"] = mark / marks
         self.metrics.write(self.method.seen, self.method.steps, scalars, {})
 
-    def _checkpoint_due(self) -> bool:
-        every_steps = self.schedule.every_steps
-        on_step = every_steps is not None and self.method.steps % every_steps == 0
-        return self.trainer.ended or on_step or time.monotonic() >= self._save_at
-
     def _save(self) -> None:
         began = time.monotonic()
         parts = {
@@ -128,7 +139,7 @@ class Session:
         }
         notes = {
             "position": self.stream.position(),
-            "metrics_bytes": self.metrics.size,
+            "written": {"metrics": self.metrics.size, "predictions": self.transcript.size},
             "evaluations": self.evaluations,
             "marks_passed": self.marks_passed,
             "train_seconds": self.train_seconds,
@@ -140,22 +151,29 @@ class Session:
         self.checkpoint_seconds += cost
         self._save_at = time.monotonic() + max(self.schedule.every_seconds, cost / CHECKPOINT_SHARE)
 
-    def _restore(self) -> int:
-        """Go back to the newest checkpoint, if any. Returns how much of the metrics it covers."""
-        checkpoint = self.store.load()
+    def _restore(self) -> dict[str, int]:
+        """Go back to the newest checkpoint, if any. Returns how much of each log it covers."""
+        reader, task = CheckpointReader(self.folder.checkpoints), self.config.task
+        checkpoint = reader.load()
+        self.store = CheckpointWriter(
+            reader, self.method.slots, self.workload.sample_bytes, self.schedule.keep
+        )
         if checkpoint is None:
-            return 0
+            if task.from_path is not None:
+                earlier = SavedRun(task.from_path, task.workload).checkpoint
+                self.population.tell("continue_from", earlier.parts["learner"])
+            return {"metrics": 0, "predictions": 0}
         parts, notes = checkpoint
         self.stream.seek(notes["position"])
         self.method.load_state(parts["method"])
         self.trainer.load_state(parts["trainer"])
         self.population.tell("load_state", parts["learner"])
-        for slots, contents in self.store.buffer():
+        for slots, contents in reader.buffer():
             self.population.tell("write_slots", slots, contents)
         self.evaluations, self.marks_passed = notes["evaluations"], notes["marks_passed"]
         self.train_seconds = notes["train_seconds"]
         self.checkpoint_seconds = notes["checkpoint_seconds"]
-        return notes["metrics_bytes"]
+        return notes["written"]
 
     def _summary(self) -> dict[str, Any]:
         return {
@@ -171,6 +189,10 @@ class Session:
         }
 
 
+def expected_length(config: Config, stream: Stream) -> int | None:
+    return min(filter(None, [config.task.max_samples, stream.length]), default=None)
+
+
 def weights_sha256(state: Arrays) -> str:
     digest = hashlib.sha256()
     for name in sorted(state):
@@ -180,8 +202,9 @@ def weights_sha256(state: Arrays) -> str:
 
 
 def too_short(length: int, method: Method) -> str:
+    needed = method.seen + method.intake(1, 1)
     return (
-        f"the stream has {length:,} samples, fewer than the {method.intake(1, 1):,} of one step. "
+        f"the stream has {length:,} samples, fewer than the {needed:,} of one step. "
         "Check data.path and max_samples, or lower batch_size"
     )
 

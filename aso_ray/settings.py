@@ -1,5 +1,6 @@
 """The base of every config section, and configs as dotted keys."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,6 +36,11 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def without_secrets(text: str) -> str:
+    """A URL without its user, password and query. Other text is left as it is."""
+    return re.sub(r"^(\w+://)(?:.*@)?([^?]*).*", r"\1\2", text)
 
 
 def identity(tree: Mapping[str, Any]) -> dict[str, Any]:

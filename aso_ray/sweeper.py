@@ -14,7 +14,7 @@ from aso_ray.config.grid import Point, load_grid
 from aso_ray.errors import InputError, RunError
 from aso_ray.runner import run
 from aso_ray.runs.folder import RunFolder, claim, find_runs
-from aso_ray.settings import flatten, identity
+from aso_ray.settings import flatten, identity, without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -93,5 +93,8 @@ def _assign_folders(points: list[Point], out: Path) -> list[Path]:
 
 
 def _folder_name(choices: dict[str, Any]) -> str:
-    parts = (f"{key.removesuffix('.name')}={Path(str(v)).name}" for key, v in choices.items())
+    parts = (
+        f"{key.removesuffix('.name')}={Path(without_secrets(str(v))).name}"
+        for key, v in choices.items()
+    )
     return re.sub(r"[^\w.=,+-]", "_", ",".join(parts), flags=re.ASCII)[:LONGEST_NAME] or "run"

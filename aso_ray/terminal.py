@@ -4,7 +4,7 @@ import logging
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +42,10 @@ def show_entries(entries: dict[str, Any]) -> None:
 
 
 def show_run(summary: dict[str, Any], folder: Path) -> None:
-    show_entries(summary)
-    print(f"\nCurves: {tensorboard_command(folder)}")
+    # A run on piped rows has given standard output to its predictions.
+    with redirect_stdout(sys.stderr if "malformed_rows" in summary else sys.stdout):
+        show_entries(summary)
+        print(f"\nCurves: {tensorboard_command(folder)}")
 
 
 def show_sweep(folder: Path) -> None:

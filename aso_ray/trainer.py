@@ -1,5 +1,7 @@
 """The one training loop, for every method and workload: Algorithm 1 of Patel et al."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from aso_ray.errors import RunError
@@ -7,18 +9,25 @@ from aso_ray.methods.base import Method
 from aso_ray.plan import Arrays, Contest, Floats, best_of
 from aso_ray.population import Population
 from aso_ray.runs.tally import Tally
-from aso_ray.streams.base import Stream
+from aso_ray.signals import Stop
+from aso_ray.streams.base import Samples, Stream
 
 # Steps in a row without a finite loss, after which a run is given up.
 PATIENCE = 20
+# A slow feed gets its metrics and checkpoints by the clock.
+LIVE_SECONDS = 5
 
 
 class Trainer:
-    def __init__(self, stream: Stream, method: Method, population: Population, limit: int) -> None:
+    def __init__(
+        self, stream: Stream, method: Method, population: Population, limit: int, stop: Stop
+    ) -> None:
         self.stream = stream
         self.method = method
         self.population = population
         self.limit = limit
+        self.stop = stop
+        self.after_ingest: Callable[[Samples], None] = lambda samples: None
         self.ended = False
         self.failed_in_a_row = 0
         self.failed_steps = 0
@@ -28,6 +37,11 @@ class Trainer:
         method, population, tally = self.method, self.population, Tally()
         while not self.ended and method.seen < until_samples and method.steps < until_steps:
             wanted = method.intake(until_samples - method.seen, until_steps - method.steps)
+            if self.stream.live:
+                ready = None if tally.age > LIVE_SECONDS else self.stop.wait_for(self.stream.ready)
+                if ready is None:
+                    break
+                wanted = min(wanted, max(ready, 1))
             samples = self.stream.read(min(wanted, self.limit - method.seen))
             self.ended = len(samples) < wanted or method.seen + wanted == self.limit
             tally.lap("read")
@@ -47,6 +61,7 @@ class Trainer:
             else:
                 losses, _, seconds = population.follow(samples, plan)
                 tally.add_chain(plan, losses)
+            self.after_ingest(samples)
             tally.lap_population(seconds)
 
         self._watch_for_divergence(tally.losses())

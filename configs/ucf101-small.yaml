@@ -7,8 +7,14 @@ augment: {size: 32}
 model: {name: small_cnn, head_output: 64}
 loss: {name: simclr, temperature: 0.2}
 method: {name: aso, window: 5, kappa_max: 50}  # kappa_max: the paper's
-optim: {rate: 0.003, momentum: 0.9}  # momentum: the paper's
+optim: {rate: 0.01, momentum: 0.9}  # momentum: the paper's
 when:
-  method.name=mag: {method.j_max: 8, method.unit: 8}  # j_max: the paper's. 64 frames a step on average
-  method.name=adagrad,mag: {optim.rate: 0.1}
-  method.name=shuffled: {optim.rate: 0.01}
+  # j_max is the paper's; with this unit, a step takes 64 frames on average.
+  method.name=mag: {method.j_max: 8, method.unit: 8}
+  # Each rate had the lowest held-out loss under data.validation=true.
+  loss.name=simclr method.name=sgd,fixed: {optim.rate: 0.003}
+  loss.name=simclr method.name=adagrad: {optim.rate: 0.3}
+  loss.name=simclr method.name=mag,shuffled: {optim.rate: 0.1}
+  loss.name=barlow_twins: {optim.rate: 0.0003}
+  loss.name=barlow_twins method.name=sgd: {optim.rate: 0.0001}
+  loss.name=barlow_twins method.name=adagrad,mag: {optim.rate: 0.3}

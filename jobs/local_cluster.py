@@ -4,6 +4,7 @@ python jobs/local_cluster.py [--nodes 2] [--cores 1] [--port 8265]
 """
 
 import argparse
+import os
 import signal
 import threading
 from contextlib import suppress
@@ -25,7 +26,7 @@ def main() -> None:
             cluster.add_node(arguments.cores)
         print(
             f"The cluster is up; its head is {cluster.address}. In another terminal:\n"
-            f"  export RAY_AUTH_TOKEN={cluster.token}\n"
+            f"  export RAY_AUTH_TOKEN={os.environ['RAY_AUTH_TOKEN']}\n"
             f"  aso-ray submit jobs/ssl.yaml --address {cluster.jobs_url} --out runs/first-job",
             flush=True,
         )

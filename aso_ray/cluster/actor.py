@@ -9,7 +9,7 @@ import ray
 from aso_ray.plan import Chain, Contest
 from aso_ray.population import Outcome, Replica
 from aso_ray.streams.base import Samples
-from aso_ray.workloads.learner import Learner, LearnerSetup
+from aso_ray.workloads.learner import Learner, LearnerSetup, Team
 
 if TYPE_CHECKING:
     from aso_ray.cluster.broadcast import Rendezvous
@@ -27,6 +27,7 @@ class ReplicaActor:
         self.replica = Replica(factory(setup))
         self.replica.learner.warm_up()
         self.rank, self.size = 0, 1
+        self._team: Team | None = None
 
     def machine(self) -> str:
         """Nodes on loopback are one machine, whatever Ray calls them."""
@@ -40,25 +41,27 @@ class ReplicaActor:
         return place
 
     def join(self, place: "Rendezvous", rank: int, size: int, own_gpu: bool, wait: float) -> None:
-        from aso_ray.cluster.broadcast import join_group
+        from aso_ray.cluster.broadcast import broadcast, join_group
 
         join_group(place, ray.util.get_node_ip_address(), rank, size, own_gpu, wait)
         self.rank, self.size = rank, size
+        self._team = Team(rank, size, broadcast)
 
     def follow(self, samples: Samples, chain: Chain) -> Outcome:
+        # Only in a chain do all actors take the same steps.
+        self.replica.learner.team = self._team
         return self.replica.follow(*_writable((samples, chain)))
 
     def attempt(self, samples: Samples, contest: Contest) -> Outcome:
+        self.replica.learner.team = None
         share = range(self.rank, len(contest.kappas), self.size)
         return self.replica.attempt(*_writable((samples, contest)), share)
 
     def adopt(self, winner: int | None) -> None:
         if winner is None or winner % self.size == self.rank:
             self.replica.adopt(winner)
-        if winner is not None and self.size > 1:
-            from aso_ray.cluster.broadcast import broadcast
-
-            broadcast(self.replica.learner.stepped_state(), source=winner % self.size)
+        if winner is not None and self._team is not None:
+            self._team.broadcast(self.replica.learner.stepped_state(), winner % self.size)
 
     def ask(self, method: str, *arguments: Any) -> Any:
         return self.replica.ask(method, *_writable(arguments))

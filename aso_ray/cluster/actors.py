@@ -75,7 +75,7 @@ class ActorPopulation:
             remove_placement_group(self._group)
 
     def follow(self, samples: Samples, chain: Chain) -> Outcome:
-        # Every replica takes the same steps: that costs no time, and needs no broadcast.
+        # Every replica takes the same steps, so none has to be sent the result.
         block = self._share(samples)
         return self._gather([actor.follow.remote(block, chain) for actor in self._actors])[0]
 

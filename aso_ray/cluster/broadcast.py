@@ -58,7 +58,7 @@ def join_group(
 def broadcast(state: list[Any], source: int) -> None:
     try:
         for part in state:
-            if len(part):
+            if 0 not in part.shape:
                 dist.broadcast(torch.as_tensor(part), source)
     except RuntimeError as error:
-        raise ReplicaLost(f"the broadcast failed: {error}") from None
+        raise ReplicaLost("an actor dropped out of the broadcast") from error

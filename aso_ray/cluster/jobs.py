@@ -129,7 +129,8 @@ def _explained(address: str) -> Iterator[None]:
             f"--address: {address} needs its token in RAY_AUTH_TOKEN; none or a wrong one was given"
         ) from None
     except (OSError, ValueError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
         raise InputError(
-            f"--address: no Ray Jobs API answers at {address} ({str(error).partition(chr(10))[0]}). "
+            f"--address: no Ray Jobs API answers at {address} ({cause}). "
             "It is the dashboard's address, such as http://head:8265"
         ) from None

@@ -55,9 +55,7 @@ class Layout(NamedTuple):
         )
 
 
-def choose_layout(
-    config: ClusterConfig, nodes: list[Node], candidates: int, uses_gpu: bool
-) -> Layout:
+def choose_layout(config: ClusterConfig, nodes: list[Node], width: int, uses_gpu: bool) -> Layout:
     """Fill in what the config leaves open, for the shortest step with the fewest actors."""
     gpus = config.gpus_per_actor
     if gpus is None:
@@ -76,11 +74,11 @@ def choose_layout(
         return next((o for o in options if o.room_in(nodes) >= actors), Layout(actors, 1, gpus))
 
     def step_time(layout: Layout) -> float:
-        return math.ceil(candidates / layout.actors) / layout.threads**THREAD_SCALING
+        return math.ceil(width / layout.actors) / layout.threads**THREAD_SCALING
 
     if config.actors != "auto":
         return layout_of(max(config.actors, 1))
-    layouts = [layout_of(actors) for actors in range(1, candidates + 1)]
+    layouts = [layout_of(actors) for actors in range(1, width + 1)]
     fitting = [layout for layout in layouts if layout.room_in(nodes) >= layout.actors]
     return min(fitting, key=step_time, default=layouts[0])
 

@@ -3,89 +3,77 @@
 import os
 import secrets
 import socket
-import subprocess
 import sys
-import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+from unittest.mock import patch
 
 import psutil
+from ray.cluster_utils import Cluster
 
-from aso_ray.cluster.startup import OBJECT_STORE_BYTES, private_environment, short_temporary_folder
-from aso_ray.errors import RunError
-
-START_SECONDS = 120
-READY_LINE = "Ray runtime started"
+from aso_ray.cluster.startup import OBJECT_STORE_BYTES, kept_private, short_temporary_folder
 
 
 class LocalCluster:
-    """Entering it starts the head, which has no cores of its own unless given some."""
+    """Entering it starts the head. Its token is in RAY_AUTH_TOKEN from then on."""
 
     def __init__(self, head_cores: int = 0, jobs_api: bool = True, jobs_port: int = 0) -> None:
-        self.token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
-        self._port, self._jobs_port = _free_port(), jobs_port or _free_port()
-        self.address = f"127.0.0.1:{self._port}"
-        self.jobs_url = f"http://127.0.0.1:{self._jobs_port}"
-        self.nodes: list[psutil.Popen] = []
         self._head_cores, self._jobs_api = head_cores, jobs_api
+        self._jobs_port = jobs_port or _free_port()
+        self.jobs_url = f"http://127.0.0.1:{self._jobs_port}"
+        self.nodes: list[Any] = []
 
     def __enter__(self) -> Self:
         self._scratch = short_temporary_folder()
-        head = ["--head", f"--port={self._port}", f"--temp-dir={self._scratch.name}"]
-        head += [f"--include-dashboard={self._jobs_api}", f"--dashboard-port={self._jobs_port}"]
-        try:
-            self._start([*head, f"--ray-client-server-port={_free_port()}"], self._head_cores)
-        except BaseException:
-            self.__exit__()
-            raise
+        self.folder = Path(self._scratch.name)
+        self._cluster = Cluster()
+        self.add_node(
+            self._head_cores,
+            include_dashboard=self._jobs_api,
+            dashboard_port=self._jobs_port,
+            temp_dir=str(self.folder / "ray"),
+            # Loopback drops no packets, so a silent node can be given up quickly.
+            _system_config={"health_check_period_ms": 500},
+        )
+        self.address: str = self._cluster.address
         return self
 
     def __exit__(self, *_: object) -> None:
         while self.nodes:
             self.remove_node(self.nodes[-1])
+        with self._environment():
+            self._cluster.shutdown()
         self._scratch.cleanup()
 
-    def add_node(self, cores: int = 1) -> psutil.Popen:
-        return self._start([f"--address={self.address}"], cores)
+    def add_node(self, cores: int = 1, **options: Any) -> None:
+        options |= {"object_store_memory": OBJECT_STORE_BYTES, "dashboard_agent_listen_port": 0}
+        if self.nodes:  # or each would delete the others' copy of a job's folder
+            options["runtime_env_dir_name"] = f"runtime_resources_{secrets.token_hex(4)}"
+        with self._environment():
+            self.nodes.append(self._cluster.add_node(num_cpus=cores, **options))
 
-    def remove_node(self, node: psutil.Popen) -> None:
+    def remove_node(self, node: Any) -> None:
         """Kill a node's processes without warning, as pre-emption does."""
+        doomed = self.workers(node)
         self.nodes.remove(node)
-        with suppress(psutil.NoSuchProcess):
-            for process in [node, *node.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-        node.wait()
+        self._cluster.remove_node(node, allow_graceful=False)
+        for process in doomed:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
-    def _start(self, options: list[str], cores: int) -> psutil.Popen:
-        scratch = Path(self._scratch.name)
-        environment = os.environ | private_environment(scratch)
-        environment |= {
-            "RAY_AUTH_TOKEN": self.token,
-            "RAY_TMPDIR": str(scratch),
-            "PYTHONUNBUFFERED": "1",
-            # A job's `python` must be this one.
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-            # Loopback drops no packets, so a silent node can be given up quickly.
-            "RAY_health_check_period_ms": "500",
-        }
-        environment.pop("RAY_ADDRESS", None)
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
-        command += [f"--num-cpus={cores}", f"--object-store-memory={OBJECT_STORE_BYTES}"]
-        command += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
-        log = scratch / f"node-{secrets.token_hex(4)}.log"
-        with log.open("wb") as file:
-            node = psutil.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file
-            )
-        self.nodes.append(node)
-        deadline = time.monotonic() + START_SECONDS
-        while READY_LINE not in (output := log.read_text(errors="replace")):
-            if node.poll() is not None or time.monotonic() > deadline:
-                raise RunError(f"a Ray node did not start:\n{output}")
-            time.sleep(0.1)
-        return node
+    def workers(self, node: Any) -> list[psutil.Process]:
+        """The processes that a node has started for its actors, tasks and jobs."""
+        [raylet] = node.all_processes["raylet"]
+        return psutil.Process(raylet.process.pid).children(recursive=True)
+
+    @contextmanager
+    def _environment(self) -> Iterator[None]:
+        # A job's `python` must be this one.
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        with kept_private(self.folder), patch.dict(os.environ, PATH=path):
+            yield
 
 
 def _free_port() -> int:

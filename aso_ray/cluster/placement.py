@@ -15,6 +15,7 @@ from aso_ray.cluster.layout import (
 )
 from aso_ray.errors import InputError
 from aso_ray.machine import usable_cores
+from aso_ray.methods.base import Method
 from aso_ray.population import Population, Replica
 from aso_ray.workloads.base import Workload
 from aso_ray.workloads.learner import LearnerSetup
@@ -26,24 +27,30 @@ Spawn = Callable[[bool], AbstractContextManager[Population]]
 
 
 def place(
-    config: ClusterConfig, workload: Workload, setup: LearnerSetup, candidates: int
+    config: ClusterConfig, workload: Workload, setup: LearnerSetup, method: Method
 ) -> AbstractContextManager[Spawn]:
     in_process = config.actors == 0 or (config.actors == "auto" and workload.tiny)
     if in_process:
         return _in_process(config, workload, setup)
-    return _on_ray(config, workload, setup, candidates)
+    return _on_ray(config, workload, setup, method)
 
 
-@contextmanager
-def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) -> Iterator[Spawn]:
+def local_layout(config: ClusterConfig, uses_gpu: bool) -> Layout:
+    """What one replica in this process gets."""
     gpus = 0
-    if workload.uses_gpu and config.gpus_per_actor != 0:
+    if uses_gpu and config.gpus_per_actor != 0:
         import torch
 
         gpus = torch.cuda.device_count()
     here = [Node(usable_cores(), gpus)]
-    layout = choose_layout(config, here, 1, workload.uses_gpu)
+    layout = choose_layout(config, here, 1, uses_gpu)
     _require_room(layout, here)
+    return layout
+
+
+@contextmanager
+def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) -> Iterator[Spawn]:
+    layout = local_layout(config, workload.uses_gpu)
 
     @contextmanager
     def spawn(replacing: bool) -> Iterator[Population]:
@@ -57,19 +64,19 @@ def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) 
 
 @contextmanager
 def _on_ray(
-    config: ClusterConfig, workload: Workload, setup: LearnerSetup, candidates: int
+    config: ClusterConfig, workload: Workload, setup: LearnerSetup, method: Method
 ) -> Iterator[Spawn]:
     from aso_ray.cluster.actors import ActorPopulation
     from aso_ray.cluster.startup import connect, live_nodes
 
     with connect(config.address) as private:
         nodes = live_nodes()
-        layout = choose_layout(config, nodes, candidates, workload.uses_gpu)
+        layout = choose_layout(config, nodes, method.usual_width, workload.uses_gpu)
         if private:  # a joined cluster may still grow
             _require_room(layout, nodes)
-        if layout.actors > candidates:
-            log.info("A step has %s, so no more actors start", count(candidates, "candidate"))
-            layout = layout._replace(actors=candidates)
+        if layout.actors > method.width:
+            log.info("No step has work for more than %s", count(method.width, "actor"))
+            layout = layout._replace(actors=method.width)
         log.info("Ray has %s. Using %s%s", describe_nodes(nodes), layout, _idle(layout, nodes))
 
         @contextmanager

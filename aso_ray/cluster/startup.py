@@ -11,7 +11,7 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -30,18 +30,25 @@ OBJECT_STORE_BYTES = 2**30
 CONNECT_SECONDS = 5
 
 
-def private_environment(home: Path) -> dict[str, str]:
-    """Variables under which Ray's own processes stay on loopback and contact nothing."""
+@contextmanager
+def kept_private(scratch: Path) -> Iterator[None]:
+    """Ray's processes that start within this block stay on loopback and contact nothing."""
+    # Loopback is shared with the machine's other users; the token keeps them out. Ray reads it
+    # once in a process, so it stays set.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # Ray asks the metadata addresses only if this file is missing from its HOME.
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    return {
-        "HOME": str(home),
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    variables = {
+        "HOME": str(scratch),
         "PYTHONUSERBASE": site.getuserbase(),  # where `pip --user` installs, under the real HOME
+        "RAY_TMPDIR": str(scratch),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "off",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }
+    with patch.dict(os.environ, variables), _on_loopback():
+        yield
 
 
 @contextmanager
@@ -86,19 +93,15 @@ def short_temporary_folder() -> tempfile.TemporaryDirectory[str]:
 
 def _start_private(scratch: Path) -> None:
     user_home = str(Path.home())
-    # Loopback is shared with the machine's other users; the token keeps them out. Ray reads it
-    # once in a process, so it stays set.
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     restricted = usable_cores() < (os.cpu_count() or 1)
-    with patch.dict(os.environ, private_environment(scratch)):
+    with kept_private(scratch):
         _init(
             "local",
-            loopback=True,
             num_cpus=usable_cores() if restricted else None,
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             _temp_dir=str(scratch),
-            runtime_env={"env_vars": {"HOME": user_home, "RAY_TMPDIR": str(scratch)}},
+            runtime_env={"env_vars": {"HOME": user_home}},
         )
 
 
@@ -107,7 +110,8 @@ def _join(address: str) -> None:
         if address != "auto":
             knock(f"//{address}")
         head = os.environ.get("RAY_ADDRESS", "") if address == "auto" else address
-        _init(address, loopback=head.startswith(("127.0.0.1:", "localhost:")))
+        with _on_loopback() if head.startswith(("127.0.0.1:", "localhost:")) else nullcontext():
+            _init(address)
     except AuthenticationError:
         raise InputError(
             f"cluster.address: {address} needs its token in RAY_AUTH_TOKEN; none or a wrong one "
@@ -120,12 +124,12 @@ def _join(address: str) -> None:
         ) from None
 
 
-def _init(address: str, loopback: bool, **options: Any) -> None:
-    # Ray read these from the environment when it was imported. Under `uv run`, the first would
-    # have it upload the working folder.
-    with patch.multiple(
-        ray_constants,
-        RAY_ENABLE_UV_RUN_RUNTIME_ENV=False,
-        ENABLE_RAY_CLUSTER=ray_constants.ENABLE_RAY_CLUSTER and not loopback,
-    ):
+def _on_loopback() -> AbstractContextManager[Any]:
+    """Ray read this switch from the environment when it was imported."""
+    return patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
+
+
+def _init(address: str, **options: Any) -> None:
+    # Under `uv run`, Ray would upload the working folder.
+    with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
         ray.init(address, logging_level=logging.ERROR, **options)

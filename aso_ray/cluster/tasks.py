@@ -16,8 +16,8 @@ from aso_ray.cluster.startup import connect, live_nodes
 from aso_ray.cluster.visibility import nodes_that_see
 from aso_ray.config import Config
 from aso_ray.errors import InputError, RunStopped
-from aso_ray.signals import deferred_stop
-from aso_ray.workloads import find_workload
+from aso_ray.runner import build_workload
+from aso_ray.signals import Stop, deferred_stop
 
 # A run whose process or node dies is tried again, from its last checkpoint.
 RETRIES = 2
@@ -34,7 +34,7 @@ def run_side_by_side(
     tasks: list[Task], work: Callable[[Config, Path], Any], shared: Path
 ) -> Iterator[tuple[Task, BaseException | None]]:
     """Yield each task as it ends, with what it raised. All write below the folder `shared`."""
-    with connect(tasks[0].config.training.cluster.address), deferred_stop() as stop_requested:
+    with connect(tasks[0].config.training.cluster.address), deferred_stop() as stop:
         # A run reads its data and writes its folder itself, so not every node will do.
         with tempfile.NamedTemporaryFile(dir=shared, prefix=".seen-") as marker:
             inputs = {path for task in tasks for path in task.config.input_paths().values()}
@@ -51,7 +51,7 @@ def run_side_by_side(
                 problem = InputError(no_room(layout._replace(actors=max(layout.actors, 1)), nodes))
                 yield from ((task, problem) for task in waiting)
             else:
-                yield from _drain(waiting, remote, layout, nodes, stop_requested)
+                yield from _drain(waiting, remote, layout, nodes, stop)
 
 
 def _place(task: Task, nodes: list[Node]) -> tuple[Task, Layout]:
@@ -69,7 +69,7 @@ def _place(task: Task, nodes: list[Node]) -> tuple[Task, Layout]:
 
 def _uses_gpu(config: Config) -> bool:
     try:
-        return find_workload(config.task.workload)(config.task).uses_gpu
+        return build_workload(config).uses_gpu
     except InputError:  # the run itself will say so
         return False
 
@@ -83,14 +83,14 @@ def _drain(
     remote: Any,
     layout: Layout,
     nodes: list[Node],
-    stop_requested: Callable[[], bool],
+    stop: Stop,
 ) -> Iterator[tuple[Task, BaseException | None]]:
     # A run with actors is only their driver, and they hold its resources.
     cpus, gpus = (0, 0.0) if layout.actors else (layout.threads, layout.gpus)
     at_once = layout.room_in(nodes) // max(layout.actors, 1)
     running: dict[ray.ObjectRef, Task] = {}
     while waiting or running:
-        if stop_requested():
+        if stop.requested:
             for call in running:
                 ray.cancel(call)  # arrives as a Ctrl-C, on which the run saves
             ray.wait(list(running), num_returns=len(running), timeout=SAVE_SECONDS)

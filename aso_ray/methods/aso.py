@@ -38,30 +38,30 @@ class Aso(Method):
     def __init__(self, config: AsoConfig, setup: MethodSetup) -> None:
         super().__init__(setup, slots=setup.batch_size * config.kappa_max)
         self.config = config
-        self.candidates = config.window
+        self.width = self.usual_width = config.window
         self.window = np.arange(1, config.window + 1)
 
     def intake(self, samples: int, steps: int) -> int:
-        return self.setup.batch_size
+        return super().intake(samples, steps=1)
 
     def propose(self, count: int) -> Plan:
         store = fifo_slots(self.seen, count, self.slots)
         self.seen += count
-        if count < self.setup.batch_size:
+        if self.seen < self.moment_of(self.steps):
             return Chain.without_steps(store)
-        keys = update_keys(self.setup.seed, self.steps, 1, self.candidates)
-        seen = np.full(self.candidates, self.seen)
+        keys = update_keys(self.setup.seed, self.steps, 1, self.width)
+        seen = np.full(self.width, self.seen)
         strided = self.config.sampler == "strided"
-        batches = draw_batches(seen, self.window, keys, count, self.slots, strided)
+        batches = draw_batches(seen, self.window, keys, self.setup.batch_size, self.slots, strided)
         self.steps += 1
         return Contest(store, Updates.plain(batches, keys), self.window)
 
     def observe(self, contest: Contest, scores: Floats, winner: int | None) -> None:
         """Recentre the window on the winner, at full width inside 1..κ_max."""
         if winner is not None:
-            lowest = int(self.window[winner]) - (self.candidates - 1) // 2
-            lowest = max(1, min(lowest, self.config.kappa_max - self.candidates + 1))
-            self.window = np.arange(lowest, lowest + self.candidates)
+            lowest = int(self.window[winner]) - (self.width - 1) // 2
+            lowest = max(1, min(lowest, self.config.kappa_max - self.width + 1))
+            self.window = np.arange(lowest, lowest + self.width)
 
     def state(self) -> Arrays:
         return super().state() | {"window": self.window}

@@ -1,5 +1,6 @@
 """What every method offers: it takes samples in, proposes a plan, and observes the scores."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ class MethodSetup(NamedTuple):
     seed: int
     smallest_batch: int = 1
     """The fewest samples that have a loss."""
+    plain_steps: bool = True
+    """The optimiser has no momentum, so a batch's weight scales its step and nothing else."""
 
 
 class Method(ABC):
@@ -23,16 +26,20 @@ class Method(ABC):
     Its steps are the same however the stream is cut into plans.
     """
 
-    candidates = 1
-    """The most updates that one step tries."""
+    width = usual_width = 1
+    """How many actors its widest step has work for, and how many most steps have."""
     adagrad = False
     """It steps by AdaGrad's step size."""
+    orthogonal = False
+    """It steps orthogonally to its recent gradients."""
     shuffled = False
     """It reads the stream in random order."""
 
     def __init__(self, setup: MethodSetup, slots: int) -> None:
         self.setup = setup
         self.slots = slots
+        self.take = setup.batch_size
+        """New samples for each step after the first, which waits for a whole batch."""
         self.seen = 0
         self.steps = 0
 
@@ -43,8 +50,20 @@ class Method(ABC):
 
     def intake(self, samples: int, steps: int) -> int:
         """How many samples the next plan wants: whole steps, until either bound is reached."""
-        size = self.setup.batch_size
-        return min(-(-samples // size), steps) * size
+        first = self.steps_within(self.seen)
+        last = min(self.steps_within(self.seen + samples - 1), first + steps - 1)
+        return self.moment_of(last) - self.seen
+
+    def moment_of(self, step: int) -> int:
+        """How many samples have come when a step is taken."""
+        return self.setup.batch_size + step * self.take
+
+    def steps_within(self, samples: int) -> int:
+        return max((samples - self.setup.batch_size) // self.take + 1, 0)
+
+    def moments_within(self, count: int) -> Ints:
+        """The moments of the steps that `count` more samples allow."""
+        return np.arange(self.moment_of(self.steps), self.seen + count + 1, self.take)
 
     @abstractmethod
     def propose(self, count: int) -> Plan:
@@ -52,6 +71,13 @@ class Method(ABC):
 
     def observe(self, contest: Contest, scores: Floats, winner: int | None) -> None:  # noqa: B027
         """Learn from how a contest went. There is no winner if no score was finite."""
+
+    def warm_up(self) -> None:
+        """Compile or load kernels before the clock starts."""
+        copy.deepcopy(self).propose(self.intake(1, 1))
+
+    def gauges(self) -> dict[str, float]:
+        return {}
 
     def state(self) -> Arrays:
         return {"counters": np.array([self.seen, self.steps])}

@@ -5,7 +5,7 @@ from numba import njit
 
 from aso_ray.methods.base import Method, MethodSetup, update_keys
 from aso_ray.methods.fifo import fifo_slots
-from aso_ray.plan import Chain, Floats, Ints, Plan, Updates
+from aso_ray.plan import Arrays, Chain, Floats, Ints, Plan, Updates
 from aso_ray.randomness import derive, uniform
 
 
@@ -17,14 +17,15 @@ class GeometricBlocks(Method):
         self.j_max = j_max
         self.unit = unit or setup.smallest_batch
         super().__init__(setup, slots=self.unit * 2**j_max)
+        self._pending = 0  # samples of the next block that have come already
 
     def intake(self, samples: int, steps: int) -> int:
-        ends = np.cumsum(self.unit << self._levels(min(samples, steps)))
+        ends = np.cumsum(self.unit << self._levels(min(samples, steps))) - self._pending
         return int(ends[min(int(np.searchsorted(ends, samples)), len(ends) - 1)])
 
     def propose(self, count: int) -> Plan:
-        levels = self._levels(count // (2 * self.unit))
-        ends = np.cumsum(self.unit << levels)
+        levels = self._levels((self._pending + count) // (2 * self.unit))
+        ends = np.cumsum(self.unit << levels) - self._pending
         arrived = ends[ends <= count]
         levels = levels[: len(arrived)]
         sizes, weights = self.terms(levels)
@@ -37,6 +38,7 @@ class GeometricBlocks(Method):
         updates = Updates(samples % self.slots, first_slot, weights.ravel(), first_batch, keys)
 
         store = fifo_slots(self.seen, count, self.slots)
+        self._pending = count - int(arrived[-1]) if len(arrived) else self._pending + count
         self.seen += count
         self.steps += len(arrived)
         return Chain(store, updates, arrived, np.ones_like(arrived))
@@ -44,6 +46,13 @@ class GeometricBlocks(Method):
     def terms(self, levels: Ints) -> tuple[Ints, Floats]:
         """A row for each step: the sizes of the prefixes that it sums, and their weights."""
         return (self.unit << levels)[:, None], np.ones((len(levels), 1))
+
+    def state(self) -> Arrays:
+        return super().state() | {"pending": np.array(self._pending)}
+
+    def load_state(self, state: Arrays) -> None:
+        super().load_state(state)
+        self._pending = int(state["pending"])
 
     def _levels(self, steps: int) -> Ints:
         return _draw_levels(self.setup.seed, self.steps, steps, self.j_max)

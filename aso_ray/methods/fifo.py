@@ -52,11 +52,11 @@ def _draw_ages(ages: Ints, held: int, kappa: int, key: int, strided: bool) -> No
         ages[kept] = age
         kept += 1
     for filled in range(kept, len(ages)):
-        _insert_skipped(ages, filled, int(uniform(key, len(ages) + filled) * (held - filled)))
+        insert_skipped(ages, filled, int(uniform(key, len(ages) + filled) * (held - filled)))
 
 
 @njit(cache=True)
-def _insert_skipped(ages: Ints, filled: int, rank: int) -> None:
+def insert_skipped(ages: Ints, filled: int, rank: int) -> None:
     """Add the `rank`-th age that the sorted `ages[:filled]` lacks, keeping them sorted."""
     place = 0
     while place < filled and ages[place] <= rank + place:

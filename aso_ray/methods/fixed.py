@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from aso_ray.methods.base import Method, MethodSetup, update_keys
 from aso_ray.methods.fifo import Sampler, draw_batches, fifo_slots
-from aso_ray.plan import Chain, Plan, Updates
+from aso_ray.plan import Chain, Updates
 from aso_ray.settings import Settings
 
 
@@ -28,9 +28,9 @@ class FixedRate(Method):
         self.kappa = kappa
         self.strided = sampler == "strided"
 
-    def propose(self, count: int) -> Plan:
+    def propose(self, count: int) -> Chain:
         size = self.setup.batch_size
-        arrived = np.arange(size, count + 1, size)
+        arrived = self.moments_within(count) - self.seen
         kappas = np.full(len(arrived), self.kappa)
         keys = update_keys(self.setup.seed, self.steps, len(arrived), 1)
         batches = draw_batches(self.seen + arrived, kappas, keys, size, self.slots, self.strided)

@@ -1,4 +1,4 @@
-"""The baselines that step on the newest samples: SGD, AdaGrad, and SGD on shuffled data."""
+"""The baselines that step on the newest samples: SGD, AdaGrad, orthogonal gradients, shuffling."""
 
 from typing import Literal
 
@@ -11,13 +11,14 @@ from aso_ray.settings import Settings
 
 
 class SgdConfig(Settings):
-    name: Literal["sgd", "adagrad"]
+    name: Literal["sgd", "adagrad", "orthogonal"]
     j_max: int | None = Field(None, ge=1, le=20)
     """Step on the block sizes that `mag` draws with this `j_max`, instead of on `batch_size`."""
 
     def build(self, setup: MethodSetup) -> Method:
         method = GeometricBlocks(setup, self.j_max, None) if self.j_max else FixedRate(setup, 1)
         method.adagrad = self.name == "adagrad"
+        method.orthogonal = self.name == "orthogonal"
         return method
 
 

@@ -17,6 +17,7 @@ TOTALS = 2
 
 ADAM_SECOND_DECAY = 0.999
 ADAM_EPSILON = 1e-8
+TREND_DECAY = 0.9
 
 
 class OptimConfig(Settings):
@@ -31,7 +32,7 @@ class OptimConfig(Settings):
     radius: PositiveFloat | None = None
     """Project the weights onto the ball of this radius after each step."""
 
-    def rule(self, default_rate: float, adagrad: bool) -> "Rule":
+    def rule(self, default_rate: float, adagrad: bool, orthogonal: bool = False) -> "Rule":
         adam = self.name == "adamw"
         default_momentum = 0.9 if adam else 0.0
         return Rule(
@@ -41,6 +42,7 @@ class OptimConfig(Settings):
             radius=self.radius or 0.0,
             adam=adam,
             adagrad=adagrad,
+            orthogonal=orthogonal,
         )
 
 
@@ -53,11 +55,12 @@ class Rule(NamedTuple):
     radius: float = 0.0
     adam: bool = False
     adagrad: bool = False
+    orthogonal: bool = False
 
     @property
     def moment_count(self) -> int:
         """How many vectors of the weights' size the rule remembers."""
-        return 2 if self.adam else int(self.momentum > 0)
+        return (2 if self.adam else int(self.momentum > 0)) + self.orthogonal
 
 
 @register_jitable
@@ -67,6 +70,8 @@ def descend(rule: Rule, weights: Any, gradient: Any, moments: Any, totals: Any) 
     `moments` has `rule.moment_count` rows and `totals` has TOTALS entries; both start at zero.
     """
     rate = rule.rate
+    if rule.orthogonal:
+        _remove_trend(gradient, moments[len(moments) - 1])
     if rule.adagrad:
         # The scalar form, η_t = (Σ‖g_k‖²)^(-1/2), of Dorfman and Levy (2022).
         totals[SQUARED_NORMS] += gradient @ gradient
@@ -87,6 +92,15 @@ def descend(rule: Rule, weights: Any, gradient: Any, moments: Any, totals: Any) 
         norm = (weights @ weights) ** 0.5
         larger = (norm + rule.radius + abs(norm - rule.radius)) / 2
         weights *= rule.radius / larger
+
+
+@register_jitable
+def _remove_trend(gradient: Any, trend: Any) -> None:
+    """Subtract the gradient's projection on a moving average of past ones (Han et al., 2025)."""
+    projection = (gradient @ trend) / (trend @ trend + 1e-30) * trend
+    trend *= TREND_DECAY
+    trend += (1 - TREND_DECAY) * gradient
+    gradient -= projection
 
 
 @register_jitable

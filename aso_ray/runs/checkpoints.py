@@ -40,16 +40,54 @@ class Checkpoint(NamedTuple):
     notes: dict[str, Any]
 
 
-class CheckpointStore:
-    def __init__(self, folder: Path, slots: int, sample_bytes: int, keep: int) -> None:
+class CheckpointReader:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.damaged: list[Path] = []
+        self.segments: dict[int, Ints] = {}
+        """The slots in each segment of the loaded checkpoint."""
+
+    def load(self) -> Checkpoint | None:
+        """The newest whole checkpoint, if any was written. `buffer` then gives its samples."""
+        for path in reversed(saved_states(self.folder)):
+            try:
+                arrays, notes = read_archive(path)
+                self.segments = {n: self._read_segment(n)["/slots"] for n in notes["segments"]}
+                return Checkpoint(_split_parts(arrays), notes["run"])
+            except DamagedArchive as damage:
+                log.warning("Checkpoint %s is damaged and is passed over: %s", path.name, damage)
+                self.damaged.append(path)
+        if self.damaged:
+            raise InputError(
+                f"{self.folder}: every checkpoint is damaged. Delete this folder to start over"
+            )
+        return None
+
+    def buffer(self) -> Iterator[tuple[Ints, Arrays]]:
+        """Slots and their contents, oldest first: a later entry replaces an earlier one."""
+        for contents in map(self._read_segment, self.segments):
+            yield contents.pop("/slots"), contents
+
+    def _read_segment(self, segment: int) -> Arrays:
+        return read_archive(_segment_path(self.folder, segment))[0]
+
+
+class CheckpointWriter:
+    """Goes on from whatever its reader has loaded."""
+
+    def __init__(self, reader: CheckpointReader, slots: int, sample_bytes: int, keep: int) -> None:
+        self.folder = reader.folder
         self._keep = keep
         self._segment_slots = max(1, SEGMENT_BYTES // sample_bytes)
         # The segment that holds each slot's sample. The spare entry absorbs NO_SLOT.
         self._owners = np.full(slots + 1, EMPTY)
-        self._segment_sizes: dict[int, int] = {}
+        for segment, held in reader.segments.items():
+            self._owners[held] = segment
+        self._segment_sizes = {segment: len(held) for segment, held in reader.segments.items()}
         self._needed_by: dict[Path, list[int]] = {}
-        folder.mkdir(exist_ok=True)
+        self.folder.mkdir(exist_ok=True)
+        for path in reader.damaged:
+            path.rename(path.with_suffix(".damaged"))
 
     def mark_filled(self, slots: Ints) -> None:
         self._owners[slots] = UNSAVED
@@ -69,41 +107,6 @@ class CheckpointStore:
         self._needed_by[path] = list(self._segment_sizes)
         self._prune()
 
-    def load(self) -> Checkpoint | None:
-        """The newest whole checkpoint, if any was written. `buffer` then gives its samples."""
-        paths = self._states()
-        for path in reversed(paths):
-            try:
-                checkpoint = self._load(path)
-            except DamagedArchive as damage:
-                log.warning("Checkpoint %s is damaged and is passed over: %s", path.name, damage)
-                continue
-            for damaged in paths[paths.index(path) + 1 :]:
-                damaged.rename(damaged.with_suffix(".damaged"))
-            return checkpoint
-        if paths:
-            raise InputError(
-                f"{self.folder}: every checkpoint is damaged. Delete this folder to start over"
-            )
-        return None
-
-    def buffer(self) -> Iterator[tuple[Ints, Arrays]]:
-        """Slots and their contents, oldest first: a later entry replaces an earlier one."""
-        for segment in self._segment_sizes:
-            contents, _ = read_archive(self._segment_path(segment))
-            yield contents.pop("/slots"), contents
-
-    def _load(self, path: Path) -> Checkpoint:
-        arrays, notes = read_archive(path)
-        self._owners[:] = EMPTY
-        self._segment_sizes = {}
-        for segment in notes["segments"]:
-            slots = read_archive(self._segment_path(segment))[0]["/slots"]
-            self._owners[slots] = segment
-            self._segment_sizes[segment] = len(slots)
-        self._needed_by[path] = notes["segments"]
-        return Checkpoint(split_parts(arrays), notes["run"])
-
     def _save_buffer(self, read_slots: Callable[[Ints], Arrays]) -> None:
         owners = self._owners[:-1]
         for segment, size in list(self._segment_sizes.items()):
@@ -115,12 +118,14 @@ class CheckpointStore:
         for start in range(0, len(unsaved), self._segment_slots):
             slots = unsaved[start : start + self._segment_slots]
             segment += 1
-            write_archive(self._segment_path(segment), read_slots(slots) | {"/slots": slots}, {})
+            write_archive(
+                _segment_path(self.folder, segment), read_slots(slots) | {"/slots": slots}, {}
+            )
             owners[slots] = segment
             self._segment_sizes[segment] = len(slots)
 
     def _prune(self) -> None:
-        states = self._states()
+        states = saved_states(self.folder)
         for path in states[: -self._keep]:
             path.unlink()
             self._needed_by.pop(path, None)
@@ -133,18 +138,16 @@ class CheckpointStore:
                     self._needed_by[path] = []
             needed.update(self._needed_by[path])
         for segment in set(self._segments_on_disk()) - needed:
-            self._segment_path(segment).unlink()
+            _segment_path(self.folder, segment).unlink()
         for partial in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
             partial.unlink()
-
-    def _states(self) -> list[Path]:
-        return saved_states(self.folder)
 
     def _segments_on_disk(self) -> list[int]:
         return [int(path.stem[-8:]) for path in self.folder.glob("buffer-*.safetensors")]
 
-    def _segment_path(self, segment: int) -> Path:
-        return self.folder / f"buffer-{segment:08d}.safetensors"
+
+def _segment_path(folder: Path, segment: int) -> Path:
+    return folder / f"buffer-{segment:08d}.safetensors"
 
 
 def saved_states(folder: Path) -> list[Path]:
@@ -152,7 +155,7 @@ def saved_states(folder: Path) -> list[Path]:
     return sorted(folder.glob("state-*.safetensors"))
 
 
-def split_parts(arrays: Arrays) -> dict[str, Arrays]:
+def _split_parts(arrays: Arrays) -> dict[str, Arrays]:
     parts: dict[str, Arrays] = {}
     for key, array in arrays.items():
         part, name = key.split("/", 1)

@@ -15,6 +15,7 @@ from aso_ray.errors import InputError
 from aso_ray.files import atomic_writer
 from aso_ray.machine import in_ray_job
 from aso_ray.runs.metrics import json_safe
+from aso_ray.settings import flatten, without_secrets
 
 
 class RunFolder:
@@ -25,7 +26,15 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.checkpoints = path / "checkpoints"
         self.summary = path / "summary.json"
-        self._parts = (self.config, self.metrics, self.tensorboard, self.checkpoints, self.summary)
+        self.predictions = path / "predictions.csv"
+        self._parts = (
+            self.config,
+            self.metrics,
+            self.tensorboard,
+            self.checkpoints,
+            self.summary,
+            self.predictions,
+        )
 
     @property
     def holds_run(self) -> bool:
@@ -51,6 +60,8 @@ class RunFolder:
 
     def write_config(self, config: dict[str, Any]) -> None:
         with atomic_writer(self.config) as file:
+            if any(without_secrets(text) != text for text in map(str, flatten(config).values())):
+                Path(file.name).chmod(0o600)  # a camera's URL holds its password
             yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True, encoding="utf-8")
 
     def discard(self) -> None:

@@ -13,7 +13,7 @@ import yaml
 from aso_ray.errors import InputError
 from aso_ray.runs.folder import RunFolder, find_runs
 from aso_ray.runs.metrics import read_metrics
-from aso_ray.settings import identity
+from aso_ray.settings import identity, without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +118,7 @@ def _shortened(key: str, values: list[Any]) -> list[Any]:
     """Paths go by their last part where that tells them apart."""
     if not key.endswith("path"):
         return values
+    values = [value and without_secrets(value) for value in values]
     names = [value and Path(value).name for value in values]
     return names if len(set(names)) == len(set(values)) else values
 

@@ -16,7 +16,7 @@ def report(folders: Iterable[str | Path], out: str | Path) -> ResultTable:
     table = ResultTable(groups)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        table.write_csv(out / "report.csv")
+        (out / "report.csv").write_bytes(table.csv())
         figures = "".join(f"\n![{path.stem}]({path.name})\n" for path in draw_figures(groups, out))
         heading = "Mean ± standard deviation over seeds.\n\n"
         (out / "report.md").write_text(heading + table.markdown() + figures, encoding="utf-8")

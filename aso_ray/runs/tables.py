@@ -1,9 +1,7 @@
 """A report's table, for the terminal, Markdown and CSV. Users' text stays text in each."""
 
-import csv
 import math
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from aso_ray.files import csv_lines
 from aso_ray.runs.groups import Group, spread
 
 # Summary entries, in the order of the columns. The last two keep a method's cost in view.
@@ -22,6 +21,7 @@ MEASURES = (
     "excess_risk",
     "last_mse",
     "incoming_mse",
+    "stream_mse",
     "errors",
     "mae",
     "balanced_accuracy",
@@ -62,27 +62,20 @@ class ResultTable:
         lines += [[_escape_markdown(cell) for cell in row] for row in self.rows()]
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
-    def write_csv(self, path: Path) -> None:
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            statistics = [f"{name}_{kind}" for name in self.measures for kind in ("mean", "std")]
-            writer.writerow([*self.keys, "runs", *statistics])
-            for group in self.groups:
-                cells = [*map(spreadsheet_safe, self._choices(group)), len(group.runs)]
-                for values in map(group.values, self.measures):
-                    cells += [values.mean() if len(values) else ""]
-                    cells += [spread(values) if len(values) > 1 else ""]
-                writer.writerow(cells)
+    def csv(self) -> bytes:
+        statistics = [f"{name}_{kind}" for name in self.measures for kind in ("mean", "std")]
+        lines: list[list[Any]] = [[*self.keys, "runs", *statistics]]
+        for group in self.groups:
+            cells = [*self._choices(group), len(group.runs)]
+            for values in map(group.values, self.measures):
+                cells += [values.mean() if len(values) else ""]
+                cells += [spread(values) if len(values) > 1 else ""]
+            lines.append(cells)
+        return csv_lines(lines)
 
     def _choices(self, group: Group) -> list[Any]:
         values = map((group.settings | group.choices).get, self.keys)
         return ["" if value is None else value for value in values]
-
-
-def spreadsheet_safe(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if formula else value
 
 
 def _mean_and_spread(values: np.ndarray) -> str:

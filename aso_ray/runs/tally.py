@@ -20,6 +20,10 @@ class Tally:
         self._kappas: list[Any] = []
         self._last_contest: tuple[Ints, Floats] | None = None
 
+    @property
+    def age(self) -> float:
+        return sum(self.seconds.values())
+
     def lap(self, phase: str) -> None:
         """Charge the time since the last lap to `phase`."""
         now = time.perf_counter()

@@ -1,5 +1,6 @@
 """What every stream offers."""
 
+import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -14,6 +15,13 @@ class Stream(ABC):
 
     length: int | None = None
     """How many samples to expect, where that is cheap to know. It may be an estimate."""
+
+    live: bool = False
+    """Its samples come in their own time, and cannot be read again."""
+
+    def ready(self) -> int:
+        """Of a live stream, how many samples are there to read. Waits for one; 0 is the end."""
+        return sys.maxsize
 
     @abstractmethod
     def read(self, count: int) -> Samples:

@@ -16,6 +16,8 @@ PROBLEM, SWITCHES, NOISE = range(3)
 class MarkovConfig(Settings):
     switch_probability: float = Field(1e-4, gt=0, lt=1)
     """p: the chance that the state changes between two samples."""
+    later_switch_probability: float | None = Field(None, gt=0, lt=1)
+    """p in the second half of the stream, if it is to change."""
     length: PositiveInt = 1_000_000
     """T: samples in the stream."""
     dimension: PositiveInt = 100
@@ -67,7 +69,10 @@ class MarkovStream(ChunkedStream):
         if size <= 0:
             return None
         draws = np.random.default_rng([self._seed, SWITCHES, number]).random(size)
-        states = (self._state + np.cumsum(draws < config.switch_probability)) % 2
+        early = number * self._chunk_size + np.arange(size) < self.length // 2
+        later = config.later_switch_probability or config.switch_probability
+        switches = draws < np.where(early, config.switch_probability, later)
+        states = (self._state + np.cumsum(switches)) % 2
         self._number, self._state_before, self._state = number, self._state, int(states[-1])
 
         rng = np.random.default_rng([self._seed, NOISE, number])

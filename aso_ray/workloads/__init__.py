@@ -9,6 +9,7 @@ from aso_ray.workloads.base import Workload
 WORKLOADS = {
     "ssl": "aso_ray.workloads.ssl.workload:SslWorkload",
     "odl": "aso_ray.workloads.odl.workload:OdlWorkload",
+    "custom": "aso_ray.workloads.custom.workload:CustomWorkload",
     "markov": "aso_ray.workloads.markov.workload:MarkovWorkload",
 }
 

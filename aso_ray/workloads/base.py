@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Protocol
 from pydantic import NonNegativeInt, PositiveInt
 
 from aso_ray.optim.rules import OptimConfig
-from aso_ray.settings import Settings
-from aso_ray.streams.base import Stream
+from aso_ray.settings import Settings, UserPath
+from aso_ray.streams.base import Position, Samples, Stream
 from aso_ray.streams.shuffled import ShuffledStream
 from aso_ray.workloads.learner import Learner, LearnerSetup
 
@@ -17,13 +17,15 @@ class WorkloadConfig(Settings):
     """The keys that every workload has. Each adds its own sections."""
 
     workload: str
-    """What to learn: `ssl`, `odl` or `markov`."""
+    """What to learn: `ssl`, `odl`, `markov` or `custom`."""
     seed: NonNegativeInt = 0
     """Seeds the weights, the sampling and the augmentation."""
     batch_size: PositiveInt = 1
     """New samples taken in at each step, and the size of a batch."""
     max_samples: PositiveInt | None = None
     """End the stream early."""
+    from_path: UserPath | None = None
+    """A run whose model this one starts from. `--from` sets it."""
     optim: OptimConfig = OptimConfig()
 
 
@@ -31,6 +33,10 @@ class Ask(Protocol):
     """Calls a learner's method by name, wherever that learner lives."""
 
     def __call__(self, method: str, *arguments: Any) -> Any: ...
+
+
+# Given the samples that were just ingested and the count before them, their lines of CSV.
+Transcribe = Callable[[Samples, int], bytes]
 
 
 class Workload(ABC):
@@ -49,7 +55,11 @@ class Workload(ABC):
     evaluations: int = 0
     """`evaluate` is called before training and at this many even marks along the stream."""
 
-    def __init__(self, config: WorkloadConfig) -> None:
+    state_sections: ClassVar[tuple[str, ...]] = ("model.",)
+    """The keys on which two learners must agree for one to take over the other's state."""
+
+    def __init__(self, config: WorkloadConfig, earlier: Position | None = None) -> None:
+        """`earlier` is where the run that this one starts from left its own stream."""
         self.config = config
 
     @abstractmethod
@@ -67,6 +77,10 @@ class Workload(ABC):
     @abstractmethod
     def samples_per_record(self, length: int | None) -> int:
         """How many samples one line of metrics covers, on a stream of that length."""
+
+    def transcriber(self, stream: Stream, ask: Ask) -> Transcribe | None:
+        """What writes the run's predictions, if it keeps any."""
+        return None
 
     def evaluate(self, ask: Ask) -> dict[str, float]:
         """Costly measurements of the present weights, which leave training as it was."""

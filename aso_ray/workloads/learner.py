@@ -1,6 +1,7 @@
 """The half of a workload that holds a model. There is one for each replica."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +21,23 @@ class LearnerSetup(NamedTuple):
     threads: int = 1
 
 
+class Team(NamedTuple):
+    """The replicas that follow a chain together, and this one's place among them."""
+
+    rank: int
+    size: int
+    broadcast: Callable[[list[Any], int], None]
+    """Overwrites arrays or tensors with those of the replica of that rank."""
+
+
 class Learner(ABC):
     """A model, its optimiser and its copy of the buffer.
 
     Two learners that are built alike and given the same calls hold the same bits.
     """
+
+    team: Team | None = None
+    """Where set, `step` may share the batches of one update out among the team."""
 
     @abstractmethod
     def ingest(self, samples: Samples, store: Ints) -> None:
@@ -72,6 +85,10 @@ class Learner(ABC):
     @abstractmethod
     def load_state(self, state: Arrays) -> None:
         """Make a fresh learner equal to the one whose `state` this is."""
+
+    def continue_from(self, state: Arrays) -> None:
+        """Start a new run from the `state` that another one ended with."""
+        self.load_state(state)
 
     @abstractmethod
     def read_slots(self, slots: Ints) -> Arrays:

@@ -5,15 +5,16 @@ import math
 import platform
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from aso_ray.errors import InputError
 from aso_ray.optim.rules import TOTALS, descend
 from aso_ray.plan import Arrays, Ints, Updates
-from aso_ray.workloads.learner import Learner, LearnerSetup
+from aso_ray.workloads.learner import Learner, LearnerSetup, Team
 
 # Each tensor starts on a cache line, as it would in memory of its own.
 ALIGNMENT = 16
@@ -57,7 +58,10 @@ class TorchLearner(Learner):
 
     def step(self, updates: Updates, index: int) -> float:
         before = [part.clone() for part in self.statistics]
-        loss = self._backward(updates, index)[0].item()
+        if self.team is None or len(list(updates.terms(index))) == 1:
+            loss = self._backward(updates, index)[0].item()
+        else:
+            loss = self._backward_together(updates, index, self.team).item()
         if math.isfinite(loss):
             self._descend()
         else:
@@ -87,6 +91,13 @@ class TorchLearner(Learner):
         for name, part in self._named_state().items():
             part.copy_(torch.from_numpy(state[name]))
 
+    def continue_from(self, state: Arrays) -> None:
+        """The model alone: the new run may have another optimiser."""
+        try:
+            self.model.load_state_dict(model_weights(state))
+        except RuntimeError as error:
+            raise InputError(f"from_path: that run has another model: {error}") from None
+
     def to_device(self, array: Any) -> Tensor:
         """Copy a NumPy array over without making the host wait."""
         tensor = torch.from_numpy(array)
@@ -105,15 +116,40 @@ class TorchLearner(Learner):
         return model | {"moments": self.moments, "totals": self.totals}
 
     def _backward(self, updates: Updates, index: int) -> tuple[Tensor, Any]:
-        """Fill the gradient. Returns the last batch and its loss, NaN if the gradient is bad."""
-        key = int(updates.keys[index])
+        """Fill the gradient. Returns the last batch's loss, NaN if the gradient is bad, and that
+        batch, which alone moves the statistics."""
+        key, (*others, last) = int(updates.keys[index]), updates.terms(index)
         self.gradient.zero_()
-        for weight, slots in updates.terms(index):
-            batch = self.batch(slots, key)
-            with self._pass(key):
-                loss = self.loss(batch)
-            (loss if weight == 1 else weight * loss).backward()
-        return loss.detach().float() + 0 * self.gradient.sum(), batch
+        for weight, slots in others:
+            with self._statistics_kept():
+                self._add_gradient(weight, slots, key)
+        loss, batch = self._add_gradient(*last, key)
+        return loss + 0 * self.gradient.sum(), batch
+
+    def _backward_together(self, updates: Updates, index: int, team: Team) -> Tensor:
+        """As `_backward`, with batch i on replica i mod n. The gradients are summed in the batches'
+        order, which an all-reduce would not promise, so the bits are those of one replica."""
+        key, terms = int(updates.keys[index]), list(updates.terms(index))
+        loss, own = self.weights.new_zeros(()), {}
+        for place in range(team.rank, len(terms), team.size):
+            self.gradient.zero_()
+            with self._statistics_kept() if place < len(terms) - 1 else nullcontext():
+                loss, _ = self._add_gradient(*terms[place], key)
+            own[place] = self.gradient.clone()
+        self.gradient.zero_()
+        for place in range(len(terms)):
+            part = own.pop(place) if place in own else torch.empty_like(self.gradient)
+            team.broadcast([part], place % team.size)
+            self.gradient += part
+        team.broadcast([loss, *self.statistics], (len(terms) - 1) % team.size)
+        return loss + 0 * self.gradient.sum()
+
+    def _add_gradient(self, weight: float, slots: Ints, key: int) -> tuple[Tensor, Any]:
+        batch = self.batch(slots, key)
+        with self._pass(key):
+            loss = self.loss(batch)
+        (loss if weight == 1 else weight * loss).backward()
+        return loss.detach().float(), batch
 
     def _descend(self) -> None:
         descend(self.rule, self.weights, self.gradient, self.moments, self.totals)
@@ -121,11 +157,14 @@ class TorchLearner(Learner):
     @torch.no_grad()
     def _score(self, batch: Any, key: int) -> Tensor:
         """With BatchNorm's batch statistics, as in training, but leaving no trace in it."""
+        with self._statistics_kept(), self._pass(key):
+            return self.loss(batch).float()
+
+    @contextmanager
+    def _statistics_kept(self) -> Iterator[None]:
         before = [part.clone() for part in self.statistics]
-        with self._pass(key):
-            score = self.loss(batch).float()
+        yield
         _overwrite(self.statistics, before)
-        return score
 
     def _last_batch(self, updates: Updates, index: int) -> Any:
         *_, (_, slots) = updates.terms(index)
@@ -139,6 +178,16 @@ class TorchLearner(Learner):
         torch.default_generator.manual_seed(key)
         with self.autocast():
             yield
+
+
+def model_weights(state: Arrays) -> dict[str, Tensor]:
+    """The module's state dict, out of a learner's state."""
+    named = (name.partition(".") for name in state)
+    return {
+        key: torch.from_numpy(state[f"weights.{key}"])
+        for head, _, key in named
+        if head == "weights"
+    }
 
 
 def configure_torch(threads: int) -> None:

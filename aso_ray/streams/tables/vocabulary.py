@@ -69,14 +69,22 @@ class Vocabulary:
             self.classes.append(label)
         return self._class_indices[key]
 
-    def encode(self, row: Mapping[Any, Any], label: Any = None, row_id: object = None) -> Rows:
-        """One plain row. Text and booleans are categories; None, NaN and "" are missing."""
+    def encode(
+        self, row: Mapping[Any, Any], label: Any = None, row_id: object = None, grow: bool = True
+    ) -> Rows:
+        """One plain row. Text and booleans are categories; None, NaN and "" are missing.
+
+        Without `grow`, features that are not yet known are left out.
+        """
         features, values, is_category = [], [], []
         for column, value in row.items():
             if _is_missing(value):
                 continue
             category = isinstance(value, str | bool | np.bool_)
-            features.append(self.feature_index(str(column), value if category else None))
+            name = str(column), fold(value) if category else None
+            if not grow and name not in self._feature_indices:
+                continue
+            features.append(self.feature_index(*name))
             values.append(1.0 if category else _number(value, column))
             is_category.append(category)
         return Rows(

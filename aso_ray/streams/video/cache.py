@@ -2,11 +2,13 @@
 
 import hashlib
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+from filelock import FileLock
 
 from aso_ray.files import atomic_writer
 from aso_ray.streams.video.clip import CHUNK_FRAMES, START, Chunks, Clip, Cursor
@@ -25,13 +27,29 @@ class FrameCache:
         self._limit = limit_bytes
         self._sizes: dict[str, int] = {}
 
-    def room(self) -> float:
-        """Bytes left, counting what other runs have added."""
-        for name in set(os.listdir(self.folder)) - self._sizes.keys():  # noqa: PTH208
-            if name.endswith(SUFFIX):
-                with suppress(FileNotFoundError):
-                    self._sizes[name] = (self.folder / name).stat().st_size
-        return self._limit - sum(list(self._sizes.values()))
+    @contextmanager
+    def writer(self, path: Path, size: int) -> Iterator[BinaryIO | None]:
+        """A file with `size` bytes set aside for it, or None if there is no room."""
+        with ExitStack() as stack:
+            file = None
+            with FileLock(self.folder / ".lock"):
+                if self._used() + size <= self._limit:
+                    file = stack.enter_context(atomic_writer(path, durable=False))
+                    file.truncate(size)
+            yield file
+            if file is not None:
+                file.truncate()
+
+    def _used(self) -> int:
+        """Bytes on disk, with what other runs have written or set aside."""
+        used = 0
+        for entry in os.scandir(self.folder):
+            with suppress(FileNotFoundError):
+                size = self._sizes.get(entry.name) or entry.stat().st_size
+                used += size
+                if entry.name.endswith(SUFFIX):  # finished, so its size is final
+                    self._sizes[entry.name] = size
+        return used
 
 
 class CachedClip(Clip):
@@ -55,12 +73,13 @@ class CachedClip(Clip):
                 file.seek(after.frames * size)
                 while len(chunk := np.fromfile(file, self.format.dtype, CHUNK_FRAMES)):
                     yield chunk
-        elif after.frames or self.count() * size > self._cache.room():
+        elif after.frames:
             yield from self._source.chunks(after)
         else:
-            with atomic_writer(self._path, durable=False) as file:
+            with self._cache.writer(self._path, self.count() * size) as file:
                 for chunk in self._source.chunks():
-                    file.write(chunk.tobytes())
+                    if file is not None:
+                        file.write(chunk.tobytes())
                     yield chunk
 
     def pick(self, count: int, consecutive: bool = False) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The `data` section of a video run, and the clips that it names."""
 
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -14,11 +14,12 @@ from aso_ray.streams.video.generated import generated_clips
 from aso_ray.streams.video.listing import ClipFinder
 
 LARGEST_SIDE = 4096
+Url = Annotated[str, Field(pattern=r"^\w+://", strict=True)]
 
 
 class VideoConfig(Settings):
-    path: UserPath | None = None
-    """A video, a folder of videos or images, a `.txt` manifest of videos, or UCF101's folder."""
+    path: Url | UserPath | None = Field(None, union_mode="left_to_right")
+    """A video, a folder of videos or images, a `.txt` manifest, UCF101's folder, or a URL."""
     generated: PositiveInt | None = None
     """Without a `path`, train on made-up video with this many clips in each of six classes."""
     width: int = Field(171, ge=8, le=LARGEST_SIDE)
@@ -38,6 +39,8 @@ class VideoConfig(Settings):
     """UCF101's official split."""
     validation: bool = False
     """UCF101: evaluate on five groups held out of the training split, for tuning."""
+    retry_seconds: PositiveFloat = 3600
+    """Give up on a URL whose connection has been broken for this long."""
     cache: UserPath | None = None
     """Keep decoded frames in this folder for other runs."""
     cache_gigabytes: PositiveFloat = 10
@@ -62,13 +65,16 @@ class VideoDataset(NamedTuple):
     facts: dict[str, Any]
 
 
-def find_dataset(config: VideoConfig) -> VideoDataset:
+def find_dataset(config: VideoConfig, training: bool = True) -> VideoDataset:
+    """A URL has no clips to stream, and without `training` they are not looked for."""
     finder = ClipFinder(config.frame_format, _open_cache(config))
     facts: dict[str, Any] = {}
     if config.path is None:
         assert config.generated
         stream = train = generated_clips(config.generated, finder.format)
         test = generated_clips(config.generated, finder.format, first=len(train))
+    elif isinstance(config.path, str):
+        stream, train, test = [], [], []
     elif ucf101.is_ucf101(config.path):
         split = ucf101.read_split(config.path, config.split, finder)
         train, test, facts["absent_clips"] = (
@@ -76,7 +82,7 @@ def find_dataset(config: VideoConfig) -> VideoDataset:
         )
         stream = train
     else:
-        stream, train, test = finder.footage(config.path, "data.path"), [], []
+        stream, train, test = finder.footage(config.path, "data.path") if training else [], [], []
     if config.validation and "absent_clips" not in facts:
         raise InputError("data.validation: only UCF101 has groups to hold out")
 

@@ -32,6 +32,7 @@ LONG_CLIP_FRAMES = 1000
 # A file that holds less than this share of what its header promises was cut short.
 WHOLE_SHARE = 0.8
 FINGERPRINT_BYTES = 2**14
+LARGEST_SOURCE_SIDE = 16_384
 
 
 class VideoFile(Clip):
@@ -84,7 +85,7 @@ class VideoFile(Clip):
             for share in shares:
                 # The key frame before each time will do, and needs no other frame decoded.
                 container.seek((container.start_time or 0) + int(share * seconds * av.time_base))
-                frames = self._thin(container.decode(stream))
+                frames = thin(container.decode(stream), self.format)
                 picked += map(fit, itertools.islice(frames, count if consecutive else 1))
         if not picked:
             raise UnreadableClip("it has no frames")
@@ -95,8 +96,9 @@ class VideoFile(Clip):
 
     def _frames(self, after: Cursor) -> Iterator[tuple[int, float, np.ndarray]]:
         with self._open() as (container, stream):
-            if stream.width * stream.height >= THREADED_PIXELS:
-                stream.thread_type = "AUTO"
+            codec = stream.codec_context
+            if codec.width * codec.height >= THREADED_PIXELS:
+                codec.thread_type = "AUTO"
             fit = FrameFitter(self.format, stream)
             start = float((stream.start_time or 0) * (stream.time_base or 0))
             for frame in self._kept_after(after, container, stream):
@@ -112,20 +114,15 @@ class VideoFile(Clip):
             frames = _decode_whole(container, stream)
             first = next((f for f in frames if f.pts is None or f.pts >= after.stamp), None)
             if first is not None and first.pts == after.stamp:
-                yield from itertools.islice(self._thin(itertools.chain([first], frames)), 1, None)
+                yield from itertools.islice(
+                    thin(itertools.chain([first], frames), self.format), 1, None
+                )
                 return
             with self._open() as reopened:
                 yield from self._kept_after(Cursor(after.frames), *reopened)
         else:
-            kept = self._thin(_decode_whole(container, stream))
+            kept = thin(_decode_whole(container, stream), self.format)
             yield from itertools.islice(kept, after.frames, None)
-
-    def _thin(self, frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-        """The first frame of each 1/fps of a second, and of those, one in `stride`."""
-        if fps := self.format.fps:
-            timed = itertools.groupby(frames, lambda frame: _tick(frame, fps))
-            frames = (next(group) for _, group in timed)
-        return itertools.islice(frames, 0, None, self.format.stride)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
@@ -133,7 +130,12 @@ class VideoFile(Clip):
             with av.open(f"file:{self.path}") as container:
                 if not container.streams.video:
                     raise UnreadableClip("it has no video track")
-                yield container, container.streams.video[0]
+                stream = container.streams.video[0]
+                if (codec := stream.codec_context) is None:
+                    raise UnreadableClip("FFmpeg has no decoder for it")
+                if max(codec.width, codec.height) > LARGEST_SOURCE_SIDE:
+                    raise UnreadableClip(f"its frames pass {LARGEST_SOURCE_SIDE:,} pixels a side")
+                yield container, stream
         except (av.FFmpegError, OSError) as error:
             raise UnreadableClip(error.strerror or str(error)) from error
 
@@ -156,6 +158,14 @@ class FrameFitter:
         left, top = (cover[0] - width) // 2, (cover[1] - height) // 2
         cropped = pixels.to_ndarray()[top : top + height, left : left + width]
         return np.rot90(cropped, turns) if turns else cropped
+
+
+def thin(frames: Iterator[av.VideoFrame], frame_format: FrameFormat) -> Iterator[av.VideoFrame]:
+    """The first frame of each 1/fps of a second, and of those, one in `stride`."""
+    if fps := frame_format.fps:
+        timed = itertools.groupby(frames, lambda frame: _tick(frame, fps))
+        frames = (next(group) for _, group in timed)
+    return itertools.islice(frames, 0, None, frame_format.stride)
 
 
 def file_fingerprint(path: Path, earlier: Any = None) -> list[int]:

@@ -63,7 +63,7 @@ class ClipFinder:
         if path.suffix.lower() in MANIFEST_ENDINGS and path.is_file():
             return self._manifest(path, key)
         if not path.is_dir():
-            return [self.video(path, path.name)]
+            return [self._single(path, path.name)]
         clips = [self.video(file, _name(file, path)) for file in _files(path, VIDEO_ENDINGS)]
         if not clips:
             folders: dict[Path, list[Path]] = {}
@@ -77,6 +77,13 @@ class ClipFinder:
             raise InputError(f"{key}: {path} holds no videos or images")
         return clips
 
+    def stills_or_footage(self, path: Path) -> list[Clip]:
+        """As `footage`, but with each image on its own, under its own name."""
+        if path.is_dir() and not any(_files(path, VIDEO_ENDINGS)):
+            stills = [self._single(file, _name(file, path)) for file in _files(path, IMAGE_ENDINGS)]
+            return stills or self.footage(path, "footage")
+        return self.footage(path, "footage")
+
     def labelled(self, path: Path, key: str) -> list[Clip]:
         """A folder for each class; each video or image in it is one example."""
         if not path.is_dir():
@@ -85,13 +92,16 @@ class ClipFinder:
         files = list(_files(path, VIDEO_ENDINGS)) or _files(path, IMAGE_ENDINGS)
         for file in files:
             label, *rest = file.relative_to(path).parts
-            if rest and file.suffix.lower() in VIDEO_ENDINGS:
-                clips.append(self.video(file, _name(file, path), label))
-            elif rest:
-                clips.append(ImageSequence([file], _name(file, path), self.format, label))
+            if rest:
+                clips.append(self._single(file, _name(file, path), label))
         if len({clip.label for clip in clips}) < 2:
             raise InputError(f"{key}: {path} needs a folder of videos or images for each class")
         return clips
+
+    def _single(self, path: Path, name: str, label: str | None = None) -> Clip:
+        if path.suffix.lower() in IMAGE_ENDINGS:
+            return ImageSequence([path], name, self.format, label)
+        return self.video(path, name, label)
 
     def _manifest(self, path: Path, key: str) -> list[Clip]:
         clips = []
@@ -100,7 +110,7 @@ class ClipFinder:
             if line and not line.startswith("#"):
                 if not (entry := path.parent / line).is_file():
                     raise InputError(f"{path}, line {number}: {entry} is not a file")
-                clips.append(self.video(entry, line))
+                clips.append(self._single(entry, line))
         if not clips:
             raise InputError(f"{key}: {path} lists no videos")
         return clips

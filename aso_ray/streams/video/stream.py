@@ -4,13 +4,14 @@ import logging
 import queue
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from aso_ray.errors import InputError
+from aso_ray.machine import usable_cores
 from aso_ray.streams.base import Position
 from aso_ray.streams.chunked import ChunkedStream
 from aso_ray.streams.video.clip import START, Clip, Cursor, UnreadableClip
@@ -18,14 +19,15 @@ from aso_ray.streams.video.clip import START, Clip, Cursor, UnreadableClip
 log = logging.getLogger(__name__)
 
 CHUNKS_AHEAD = 4
+MOST_THREADS = 16
 
 
 class FrameStream(ChunkedStream):
     """Hands out uint8 frames of shape (height, width, 3). An unreadable clip is skipped."""
 
-    def __init__(self, clips: Sequence[Clip], workers: int, facts: dict[str, Any]) -> None:
+    def __init__(self, clips: Sequence[Clip], facts: dict[str, Any]) -> None:
         super().__init__(np.empty(0, clips[0].format.dtype))
-        self._clips, self._workers, self._facts = clips, workers, facts
+        self._clips, self._workers, self._facts = clips, decoding_threads(), facts
         self._skipped: dict[str, str] = {}
         self._fingerprints: list[Any] = []
         self._decoders: deque[_Decoder] = deque()
@@ -38,11 +40,23 @@ class FrameStream(ChunkedStream):
             raise InputError(f"data.path: no video is readable. {name}: {problem}")
 
     def read(self, count: int) -> np.ndarray:
-        return np.ascontiguousarray(self.read_frames(count)["pixels"])
+        return np.ascontiguousarray(super().read(count)["pixels"])
 
-    def read_frames(self, count: int) -> np.ndarray:
-        """As `read`, with each frame's time."""
-        return super().read(count)
+    def located(self, count: int) -> Iterator[tuple[list[str], list[int], np.ndarray]]:
+        """The whole stream in blocks of about `count`: each frame's clip, its number among those
+        kept of that clip, and its record."""
+        names: list[str] = []
+        numbers: list[int] = []
+        chunks = []
+        while (chunk := self.next_chunk()) is not None:
+            names += [self._clips[self._chunk_clip].name] * len(chunk)
+            numbers += range(self._chunk_start.frames, self._start.frames)
+            chunks.append(chunk)
+            if len(names) >= count:
+                yield names, numbers, np.concatenate(chunks)
+                names, numbers, chunks = [], [], []
+        if chunks:
+            yield names, numbers, np.concatenate(chunks)
 
     def next_chunk(self) -> np.ndarray | None:
         while self._index < len(self._clips):
@@ -104,6 +118,10 @@ class FrameStream(ChunkedStream):
         if clip.name not in self._skipped:
             log.warning("Skipping what cannot be read of %s: %s", clip.name, problem)
         self._skipped.setdefault(clip.name, str(problem))
+
+
+def decoding_threads() -> int:
+    return min(usable_cores() + 1, MOST_THREADS)
 
 
 def _fingerprint(clip: Clip, earlier: Any = None) -> Any:

@@ -9,8 +9,8 @@ from aso_ray.optim.rules import TOTALS, Rule, descend
 from aso_ray.plan import NO_SLOT, Floats, Ints, Updates
 
 # Positions in `Regression.sums`.
-SEEN, INCOMING_LOSS, RECENT_LOSS, LATE_SAMPLES, LATE_RISK, LATE_LOSS = range(6)
-SUMS = 6
+SEEN, INCOMING_LOSS, RECENT_LOSS, TOTAL_LOSS, LATE_SAMPLES, LATE_RISK, LATE_LOSS = range(7)
+SUMS = 7
 RECENT_SAMPLES = 1000
 
 
@@ -103,6 +103,7 @@ def ingest(model: Regression, samples: np.ndarray, store: Ints) -> None:
     loss = _mean_loss(model, samples, np.arange(count), 0.0, np.empty(0))
     sums[SEEN] += count
     sums[INCOMING_LOSS] = loss
+    sums[TOTAL_LOSS] += count * loss
     sums[RECENT_LOSS] += (loss - sums[RECENT_LOSS]) * min(
         count / min(sums[SEEN], RECENT_SAMPLES), 1
     )

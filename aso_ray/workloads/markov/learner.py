@@ -63,6 +63,9 @@ class MarkovLearner(Learner):
         self.model.stepped[:] = np.concatenate([state["weights"], state["optimiser"]])
         self.model.sums[:] = state["sums"]
 
+    def continue_from(self, state: Arrays) -> None:
+        self.model.stepped[: len(state["weights"])] = state["weights"]
+
     def read_slots(self, slots: Ints) -> Arrays:
         return {"samples": self.model.buffer[slots]}
 
@@ -82,6 +85,7 @@ class MarkovLearner(Learner):
         return {
             "excess_risk": sums[kernels.LATE_RISK] / sums[kernels.LATE_SAMPLES],
             "incoming_mse": sums[kernels.LATE_LOSS] / sums[kernels.LATE_SAMPLES],
+            "stream_mse": sums[kernels.TOTAL_LOSS] / sums[kernels.SEEN],
             "last_mse": kernels.excess_risk(self.model) + self.least_risk,
             "last_incoming_mse": sums[kernels.INCOMING_LOSS],
         }

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from aso_ray.streams.base import Stream
+from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.markov import MarkovConfig, MarkovStream, mixing_time
 from aso_ray.workloads.base import Ask, Workload, WorkloadConfig
 from aso_ray.workloads.learner import Learner, LearnerSetup
@@ -21,8 +21,9 @@ class MarkovWorkload(Workload):
     config_type = MarkovWorkloadConfig
     config: MarkovWorkloadConfig
     tiny = True
+    state_sections = ("data.dimension",)
 
-    def __init__(self, config: MarkovWorkloadConfig) -> None:
+    def __init__(self, config: MarkovWorkloadConfig, earlier: Position | None = None) -> None:
         super().__init__(config)
         self.length = min(config.data.length, config.max_samples or config.data.length)
         self.default_rate = self.length**-0.5

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from aso_ray.settings import Settings
+from aso_ray.settings import Settings, UserPath
 from aso_ray.streams.video.dataset import LARGEST_SIDE, VideoConfig
 from aso_ray.workloads.base import WorkloadConfig
 
@@ -14,6 +14,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class ModelConfig(Settings):
     name: str = "resnet18"
     """`small_cnn`, or a torchvision classification model."""
+    weights_path: UserPath | None = None
+    """A state dict of that model (`.pt`, `.pth` or `.safetensors`) to start the backbone from."""
     head_hidden: PositiveInt | None = None
     """The projection head's hidden width. Unset: the backbone's."""
     head_output: PositiveInt = 128

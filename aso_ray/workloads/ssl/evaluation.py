@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from aso_ray.errors import InputError
 from aso_ray.streams.video.clip import Clip, UnreadableClip
 from aso_ray.streams.video.dataset import VideoDataset
+from aso_ray.streams.video.stream import decoding_threads
 from aso_ray.workloads.base import Ask
 from aso_ray.workloads.ssl import probes
 from aso_ray.workloads.ssl.config import EvaluateConfig
@@ -27,7 +28,7 @@ SHIPMENT_BYTES = 2**26
 class FrameBank:
     """The same number of frames from each of some clips, in a temporary file."""
 
-    def __init__(self, clips: Sequence[Clip], count: int, consecutive: bool, workers: int) -> None:
+    def __init__(self, clips: Sequence[Clip], count: int, consecutive: bool) -> None:
         def pick(clip: Clip) -> np.ndarray | None:
             try:
                 return clip.pick(count, consecutive)
@@ -36,7 +37,7 @@ class FrameBank:
                 return None
 
         self.clips: list[Clip] = []
-        with tempfile.TemporaryFile() as file, ThreadPoolExecutor(workers) as pool:
+        with tempfile.TemporaryFile() as file, ThreadPoolExecutor(decoding_threads()) as pool:
             for clip, pixels in zip(clips, pool.map(pick, clips), strict=True):
                 if pixels is not None:
                     self.clips.append(clip)
@@ -57,19 +58,18 @@ class FrameBank:
 class Evaluation:
     """Its frames depend on the data alone, so every seed and method meets the same ones."""
 
-    def __init__(self, config: EvaluateConfig, dataset: VideoDataset, workers: int) -> None:
+    def __init__(self, config: EvaluateConfig, dataset: VideoDataset) -> None:
         self._config = config
-        self._calibration = _mixed(dataset.stream, CALIBRATION_FRAMES, CALIBRATION_CLIPS, workers)
         self._heldout = None
         if dataset.heldout:
-            self._heldout = _mixed(dataset.heldout, HELDOUT_FRAMES, HELDOUT_CLIPS, workers)
+            self._heldout = _mixed(dataset.heldout, HELDOUT_FRAMES, HELDOUT_CLIPS)
         self._probe_sides = []
         for clips in filter(None, (dataset.probe_train, dataset.probe_test)):
             count = _longest(clips, config.clip_frames)
-            self._probe_sides.append(FrameBank(clips, count, config.consecutive, workers))
+            self._probe_sides.append(FrameBank(clips, count, config.consecutive))
 
     def measure(self, ask: Ask) -> dict[str, float]:
-        ask("calibrate", self._calibration)
+        """Of a learner that has been calibrated."""
         results = {}
         if self._heldout is not None:
             batches = np.array_split(self._heldout, max(len(self._heldout) // HELDOUT_BATCH, 1))
@@ -101,11 +101,15 @@ class Evaluation:
             }
 
 
-def _mixed(clips: Sequence[Clip], frames: int, most_clips: int, workers: int) -> np.ndarray:
+def calibration_frames(clips: Sequence[Clip]) -> np.ndarray:
+    return _mixed(clips, CALIBRATION_FRAMES, CALIBRATION_CLIPS)
+
+
+def _mixed(clips: Sequence[Clip], frames: int, most_clips: int) -> np.ndarray:
     """Up to `frames` frames from all over the clips, in a fixed random order."""
     chosen = clips[:: -(-len(clips) // most_clips)]
     per_clip = _longest(chosen, -(-frames // len(chosen)))
-    bank = FrameBank(chosen, per_clip, False, workers).frames
+    bank = FrameBank(chosen, per_clip, False).frames
     count = min(len(bank), frames)
     whole_batches = count - count % HELDOUT_BATCH or count
     return np.array(bank[np.random.default_rng(0).permutation(len(bank))[:whole_batches]])

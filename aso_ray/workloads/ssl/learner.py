@@ -13,23 +13,29 @@ from aso_ray.workloads.ssl.augment import Renderer, centre_square, draw, to_plan
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.losses import build_loss
 from aso_ray.workloads.ssl.models import Encoder
+from aso_ray.workloads.ssl.weights import load_backbone
 from aso_ray.workloads.torch_learner import TorchLearner, configure_torch
 
 
 class SslLearner(TorchLearner):
     model: Encoder
 
-    def __init__(self, config: SslConfig, setup: LearnerSetup) -> None:
+    def __init__(
+        self, config: SslConfig, setup: LearnerSetup, backbone: Arrays | None = None
+    ) -> None:
         configure_torch(setup.threads)
         torch.manual_seed(config.seed)
-        super().__init__(Encoder(config.model, config.augment.size), setup)
+        model = Encoder(config.model, config.augment.size)
+        if backbone is not None:
+            load_backbone(model.backbone, backbone)
+        super().__init__(model, setup)
         self.config = config
         self._criterion = build_loss(config.loss)
         self._renderer = Renderer(config.augment.size, self.to_device)
         self._frame_size = config.data.height, config.data.width
         shape = setup.slots, config.data.height, 3, config.data.width
         self._buffer = torch.empty(shape, dtype=torch.uint8, device=self.device)
-        self._calibrated = self.model
+        self.calibrated = self.model
 
     def ingest(self, samples: np.ndarray, store: Ints) -> None:
         if not (kept := store != NO_SLOT).all():
@@ -55,12 +61,12 @@ class SslLearner(TorchLearner):
     def calibrate(self, frames: np.ndarray) -> None:
         """Set a copy aside for evaluation, with BatchNorm's statistics taken from `frames`: its
         running ones describe only the end of an ordered stream."""
-        self._calibrated = copy.deepcopy(self.model)
+        self.calibrated = copy.deepcopy(self.model)
         batches = np.array_split(frames, max(len(frames) // self.config.batch_size, 1))
         views = (self._two_views(self._planar(batch), key) for key, batch in enumerate(batches))
         torch.manual_seed(0)
-        update_bn(views, self._calibrated)
-        self._calibrated.eval()
+        update_bn(views, self.calibrated)
+        self.calibrated.eval()
 
     @torch.inference_mode()
     def features(self, frames: np.ndarray) -> np.ndarray:
@@ -70,14 +76,14 @@ class SslLearner(TorchLearner):
             planar = self._planar(frames[start : start + self.config.batch_size])
             views = self._renderer.render(planar, centre_square(len(planar), *self._frame_size))
             with self.autocast():
-                outputs.append(self._calibrated.backbone(views).float())
+                outputs.append(self.calibrated.backbone(views).float())
         return torch.cat(outputs).cpu().numpy()
 
     @torch.inference_mode()
     def heldout_loss(self, frames: np.ndarray, key: int) -> float:
         views = self._two_views(self._planar(frames), key)
         with self.autocast():
-            return self._loss_of(self._calibrated, views).item()
+            return self._loss_of(self.calibrated, views).item()
 
     def _planar(self, frames: np.ndarray) -> Tensor:
         return to_planar(self.to_device(frames))

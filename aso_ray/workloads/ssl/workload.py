@@ -4,16 +4,20 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
-from aso_ray.machine import usable_cores
-from aso_ray.streams.base import Stream
+import numpy as np
+
+from aso_ray.errors import InputError
+from aso_ray.plan import Arrays
+from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.video.dataset import find_dataset
+from aso_ray.streams.video.live import LiveStream
 from aso_ray.streams.video.stream import FrameStream
 from aso_ray.workloads.base import Ask, Workload
 from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.ssl.config import SslConfig
-from aso_ray.workloads.ssl.evaluation import Evaluation
+from aso_ray.workloads.ssl.evaluation import Evaluation, calibration_frames
 
-MOST_DECODERS = 16
+BACKLOG_BATCHES = 2
 
 
 class SslWorkload(Workload):
@@ -23,23 +27,37 @@ class SslWorkload(Workload):
     uses_gpu = True
     smallest_batch = 2
 
-    def __init__(self, config: SslConfig) -> None:
+    def __init__(self, config: SslConfig, earlier: Position | None = None) -> None:
         super().__init__(config)
         self.dataset = find_dataset(config.data)
         self.sample_bytes = 3 * config.data.width * config.data.height
         self.evaluations = config.evaluate.times if self.dataset.heldout else 0
-        self._decoders = min(usable_cores() + 1, MOST_DECODERS)
+        self._backbone = None
+        if config.model.weights_path is not None:
+            from aso_ray.workloads.ssl.weights import read_weights  # otherwise torch stays away
+
+            self._backbone = read_weights(config.model.weights_path)
 
     def open_stream(self) -> Stream:
-        return FrameStream(self.dataset.stream, self._decoders, self.dataset.facts)
+        data = self.config.data
+        if isinstance(data.path, str):
+            backlog = BACKLOG_BATCHES * self.config.batch_size
+            return LiveStream(data.path, data.frame_format, backlog, data.retry_seconds)
+        return FrameStream(self.dataset.stream, self.dataset.facts)
+
+    def open_shuffled(self) -> Stream:
+        if not self.dataset.stream and self.config.max_samples is None:
+            raise InputError("method.name: a URL may never end, so shuffling needs max_samples")
+        return super().open_shuffled()
 
     def learner_factory(self) -> Callable[[LearnerSetup], Learner]:
-        return partial(_build_learner, self.config)
+        return partial(_build_learner, self.config, self._backbone)
 
     def samples_per_record(self, length: int | None) -> int:
         return self.config.batch_size
 
     def evaluate(self, ask: Ask) -> dict[str, float]:
+        ask("calibrate", self._calibration)
         return self._evaluation.measure(ask)
 
     def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
@@ -53,11 +71,17 @@ class SslWorkload(Workload):
         return evaluations[-1] | untrained
 
     @cached_property
+    def _calibration(self) -> np.ndarray:
+        """A live feed has no fixed frames, so those of the evaluation stand in."""
+        dataset = self.dataset
+        return calibration_frames(dataset.stream or dataset.probe_train or dataset.heldout)
+
+    @cached_property
     def _evaluation(self) -> Evaluation:
-        return Evaluation(self.config.evaluate, self.dataset, self._decoders)
+        return Evaluation(self.config.evaluate, self.dataset)
 
 
-def _build_learner(config: SslConfig, setup: LearnerSetup) -> Learner:
+def _build_learner(config: SslConfig, backbone: Arrays | None, setup: LearnerSetup) -> Learner:
     from aso_ray.workloads.ssl.learner import SslLearner  # only a replica needs torch
 
-    return SslLearner(config, setup)
+    return SslLearner(config, setup, backbone)

@@ -1,0 +1,56 @@
+"""Scoring a new table with a saved run, without learning from it."""
+
+import sys
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+from aso_ray.cluster.layout import ClusterConfig
+from aso_ray.cluster.placement import local_layout
+from aso_ray.config.sources import Overrides, parse_overrides
+from aso_ray.files import new_file
+from aso_ray.results.saved import SavedRun
+from aso_ray.runner import build_method, learner_setup
+from aso_ray.workloads.odl.config import OdlWorkloadConfig
+from aso_ray.workloads.odl.predictions import prediction_lines
+from aso_ray.workloads.odl.table_learner import TableLearner
+from aso_ray.workloads.odl.workload import OdlWorkload
+
+BLOCK_ROWS = 10_000
+# What the run did to its own table for an experiment's sake, and must not do to this one.
+AS_IT_IS = {
+    "data.shuffle": False,
+    "data.missingness.pattern": "random",
+    "data.missingness.p": 1,
+    "max_samples": None,
+}
+
+
+def predict(
+    run: str | Path, table: str | Path, out: str | Path | None = None, overrides: Overrides = ()
+) -> int:
+    """Write a prediction for each row of `table` as CSV, to `out` or standard output.
+
+    The table may lack the label column. Returns the number of rows.
+    """
+    saved = SavedRun(run, "odl", AS_IT_IS | {"data.path": str(table)} | parse_overrides(overrides))
+    saved.require_same(saved.config, OdlWorkload.state_sections)
+    assert isinstance(saved.config.task, OdlWorkloadConfig)
+    workload = OdlWorkload(saved.config.task, saved.checkpoint.notes["position"])
+    layout = local_layout(ClusterConfig(), workload.uses_gpu)
+    setup = learner_setup(saved.config, workload, build_method(saved.config, workload))
+    learner = workload.learner_factory()(
+        setup._replace(device=layout.device, threads=layout.threads)
+    )
+    assert isinstance(learner, TableLearner)
+    learner.load_state(saved.checkpoint.parts["learner"])
+
+    count = 0
+    with (
+        closing(workload.open_stream()) as stream,
+        new_file(Path(out)) if out else nullcontext(sys.stdout.buffer) as file,
+    ):
+        while len(rows := stream.read(min(stream.ready(), BLOCK_ROWS))):
+            file.write(prediction_lines(count, rows, learner.predict(rows), stream.vocabulary))
+            file.flush()
+            count += len(rows)
+    return count

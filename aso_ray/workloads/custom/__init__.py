@@ -1,0 +1,1 @@
+"""Any torch module and loss, on any iterable of samples."""
