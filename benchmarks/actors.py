@@ -1,6 +1,6 @@
 """Time ASO's step in-process and on one and two one-thread actors, and show where it goes.
 
-python benchmarks/actors.py FOLDER_OF_CLIPS [KEY=VALUE ...]
+python -m benchmarks.actors FOLDER_OF_CLIPS [KEY=VALUE ...]
 """
 
 import argparse

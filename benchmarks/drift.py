@@ -1,6 +1,6 @@
 """Write a table whose concept changes abruptly: a new random hyperplane every 5,000 rows.
 
-python benchmarks/drift.py FILE [SEED]
+python -m benchmarks.drift FILE [SEED]
 """
 
 import sys

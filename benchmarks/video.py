@@ -1,6 +1,6 @@
 """Time ASO with ResNet18 from file to weights, beside a plain lightly loop and the floor.
 
-python benchmarks/video.py FOLDER_OF_AVI_CLIPS
+python -m benchmarks.video FOLDER_OF_AVI_CLIPS
 
 It takes a GPU where there is one. Each contender has a fresh process and the same cores.
 """
@@ -14,9 +14,9 @@ from multiprocessing import get_context
 from typing import Any
 
 import torch
-from video_rivals import floor, plain_loop
 
 import aso_ray
+from benchmarks.video_rivals import floor, plain_loop
 
 
 def product(config: aso_ray.Config) -> float:

@@ -15,3 +15,4 @@ method:
 # optim.rate is unset: 1/sqrt(T), and AdaGrad's own step size for adagrad and mag.
 when:
   method.name=sgd,adagrad,mag: {method.j_max: 5}  # the baselines step on MAG's block sizes
+  method.name=aso_long,reservoir: {method.memory: 20000}  # ours: 2% of the stream

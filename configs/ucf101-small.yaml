@@ -11,10 +11,12 @@ optim: {rate: 0.01, momentum: 0.9}  # momentum: the paper's
 when:
   # j_max is the paper's; with this unit, a step takes 64 frames on average.
   method.name=mag: {method.j_max: 8, method.unit: 8}
-  # Each rate had the lowest held-out loss under data.validation=true.
+  # Rates were chosen under data.validation=true; docs/results.md lists those tried.
   loss.name=simclr method.name=sgd,fixed: {optim.rate: 0.003}
   loss.name=simclr method.name=adagrad: {optim.rate: 0.3}
   loss.name=simclr method.name=mag,shuffled: {optim.rate: 0.1}
+  loss.name=simclr method.name=aso_long,reservoir: {optim.rate: 0.03}
   loss.name=barlow_twins: {optim.rate: 0.0003}
-  loss.name=barlow_twins method.name=sgd: {optim.rate: 0.0001}
+  loss.name=barlow_twins method.name=sgd,orthogonal: {optim.rate: 0.0001}
+  loss.name=barlow_twins method.name=aso_long,reservoir,shuffled: {optim.rate: 0.003}
   loss.name=barlow_twins method.name=adagrad,mag: {optim.rate: 0.3}

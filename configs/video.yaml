@@ -10,4 +10,4 @@ optim: {rate: 0.03, momentum: 0.9}
 when:
   method.name=sgd,orthogonal: {optim.rate: 0.003}
   method.name=adagrad,mag: {optim.rate: 0.1}
-  loss.name=barlow_twins: {optim.rate: 0.001}
+  loss.name=barlow_twins: {optim.rate: 0.003}

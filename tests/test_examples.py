@@ -55,8 +55,8 @@ def test_own_model(tmp_path):
 
 def test_live_rows(tmp_path):
     header, last, _ = example("live_rows.py", tmp_path).splitlines()
-    assert header == "row,prediction,probability,label"
-    assert re.fullmatch(r"300,(hot|fine),[\d.]+,(hot|fine)", last)
+    assert header == "row,line,prediction,probability,label"
+    assert re.fullmatch(r"300,301,(hot|fine),[\d.]+,(hot|fine)", last)
 
 
 def test_with_river(tmp_path):

@@ -17,6 +17,7 @@ from aso_ray.settings import Settings
 
 class AsoConfig(Settings):
     name: Literal["aso"]
+    """ASO as published: every step tries a window of drop rates."""
     window: PositiveInt = 5
     """K: how many consecutive drop rates each step tries."""
     kappa_max: PositiveInt = 50

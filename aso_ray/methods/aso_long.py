@@ -31,6 +31,7 @@ MEMORY_BATCHES, FEWEST_SLOTS = 50, 3200
 
 class AsoLongConfig(Settings):
     name: Literal["aso_long"]
+    """Ours: a long reach at close to SGD's cost."""
     aim: Literal["retain", "track"] = "retain"
     """Do well on the whole stream so far, or on what comes next."""
     memory: PositiveInt | None = None

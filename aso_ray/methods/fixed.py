@@ -13,6 +13,7 @@ from aso_ray.settings import Settings
 
 class FixedConfig(Settings):
     name: Literal["fixed"]
+    """One drop rate, and no population."""
     kappa: PositiveInt = 50
     """The drop rate. The buffer holds `batch_size` × `kappa` samples."""
     sampler: Sampler = "bernoulli"

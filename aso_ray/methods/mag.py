@@ -16,6 +16,7 @@ from aso_ray.settings import Settings
 
 class MagConfig(Settings):
     name: Literal["mag"]
+    """A multi-level gradient with AdaGrad's step size."""
     j_max: int = Field(5, ge=1, le=20)
     """The longest block has 2^`j_max` units. `batch_size` plays no part."""
     unit: PositiveInt | None = None

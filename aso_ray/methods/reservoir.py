@@ -18,6 +18,7 @@ from aso_ray.settings import Settings
 
 class ReservoirConfig(Settings):
     name: Literal["reservoir"]
+    """Replay from a uniform sample of the stream."""
     memory: PositiveInt | None = None
     """Samples held. Unset: as for `aso_long`."""
     replay: float = Field(4 / 3, ge=1, le=100)

@@ -12,6 +12,7 @@ from aso_ray.settings import Settings
 
 class SgdConfig(Settings):
     name: Literal["sgd", "adagrad", "orthogonal"]
+    """Steps on the newest samples: plain, with AdaGrad's step size, or less their recent trend."""
     j_max: int | None = Field(None, ge=1, le=20)
     """Step on the block sizes that `mag` draws with this `j_max`, instead of on `batch_size`."""
 
@@ -24,6 +25,7 @@ class SgdConfig(Settings):
 
 class ShuffledConfig(Settings):
     name: Literal["shuffled"]
+    """SGD on the same samples in random order: the ceiling."""
 
     def build(self, setup: MethodSetup) -> Method:
         return Shuffled(setup, 1)

@@ -26,7 +26,7 @@ class SavedRun:
     def require_same(self, config: Config, sections: tuple[str, ...]) -> None:
         """Its state fits only a learner that agrees with it on these."""
         saved, given = flatten(self.folder.read_config()), flatten(config.to_dict())
-        for key in saved | given:
+        for key in sorted(saved | given, key=lambda key: not key.endswith(".name")):
             free = key.endswith(("path", ".rate"))
             if key.startswith(sections) and not free and saved.get(key) != given.get(key):
                 raise InputError(

@@ -50,7 +50,7 @@ def predict(
         new_file(Path(out)) if out else nullcontext(sys.stdout.buffer) as file,
     ):
         while len(rows := stream.read(min(stream.ready(), BLOCK_ROWS))):
-            file.write(prediction_lines(count, rows, learner.predict(rows), stream.vocabulary))
+            file.write(prediction_lines(count, rows, learner.predict(rows), stream))
             file.flush()
             count += len(rows)
     return count

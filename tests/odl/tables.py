@@ -67,7 +67,7 @@ def row_by_row(start, count):
 def teach(learner, rows, start=0):
     """Predict and learn each row. Returns the predicted values."""
     learner.follow(rows, row_by_row(start, len(rows)))
-    return learner.predictions.values
+    return learner.predictions().values
 
 
 def assert_same_state(one, other):

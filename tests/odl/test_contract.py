@@ -35,8 +35,8 @@ def test_it_learns_while_features_and_classes_come_and_go(model, regression):
         assert summary["mae"] < 0.6 * summary["mean_label_mae"]
     else:
         assert summary["errors"] < 0.6 * summary["majority_errors"]
-        assert np.sum(learner.predictions.values == 2) > 0
-        np.testing.assert_allclose(learner.predictions.probabilities[1:].sum(1), 1, rtol=1e-5)
+        assert np.sum(learner.predictions().values == 2) > 0
+        np.testing.assert_allclose(learner.predictions().probabilities[1:].sum(1), 1, rtol=1e-5)
 
 
 @both_tasks
@@ -57,11 +57,11 @@ def test_no_prediction_depends_on_a_withheld_label_or_a_later_row(model, regress
     other_values = teach(other, as_rows(other_table, other_labels))
     np.testing.assert_array_equal(values[: row + 1], other_values[: row + 1])
     probabilities, classes = (
-        learner.predictions.probabilities,
-        learner.predictions.probabilities.shape[1],
+        learner.predictions().probabilities,
+        learner.predictions().probabilities.shape[1],
     )
     np.testing.assert_array_equal(
-        probabilities[: row + 1], other.predictions.probabilities[: row + 1, :classes]
+        probabilities[: row + 1], other.predictions().probabilities[: row + 1, :classes]
     )
     assert not np.array_equal(values[row + 1 :], other_values[row + 1 :])
 
@@ -124,7 +124,7 @@ def test_predict_says_what_ingest_will_and_changes_nothing(model, regression):
         np.testing.assert_array_equal(before.values[:1], teach(asked, rows[row : row + 1], row))
         classes = before.probabilities.shape[1]
         np.testing.assert_allclose(
-            before.probabilities[0], asked.predictions.probabilities[0, :classes], atol=1e-6
+            before.probabilities[0], asked.predictions().probabilities[0, :classes], atol=1e-6
         )
     teach(untouched, rows)
     assert_same_state(asked.state(), untouched.state())
@@ -160,7 +160,7 @@ def test_extreme_values_in_read_only_rows_do_no_harm(model, regression):
         array.flags.writeable = False
     learner = learner_of(model, regression=regression)
     assert np.isfinite(learner.follow(rows, row_by_row(0, ROWS))).all()
-    assert np.isfinite(learner.predictions.values[1:]).all()
+    assert np.isfinite(learner.predictions().values[1:]).all()
     assert np.isfinite(list(learner.gauges().values())).all()
 
 

@@ -33,7 +33,7 @@ def test_the_summary_scores_the_predictions_and_what_baselines_knew_at_the_time(
             majority = last if majority is None or counts[last] > counts[majority] else majority
         majority_errors += majority != labels[row]
         last_label_errors += last != labels[row]
-    probabilities = learner.predictions.probabilities[scored, labels[scored].astype(int)]
+    probabilities = learner.predictions().probabilities[scored, labels[scored].astype(int)]
     assert learner.summary() == pytest.approx(
         {
             "errors": np.sum(guesses[scored] != labels[scored]),

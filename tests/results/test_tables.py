@@ -53,11 +53,12 @@ def test_predict_goes_by_column_names_and_needs_no_labels(tmp_path, halves):
     for name in ("second", "bare"):
         aso_ray.predict(tmp_path / "run", tmp_path / f"{name}.csv", tmp_path / f"{name}.out")
     labelled, bare = (
-        [row["prediction"] for row in read_rows(tmp_path / f"{name}.out")]
+        {int(row["line"]): row["prediction"] for row in read_rows(tmp_path / f"{name}.out")}
         for name in ("second", "bare")
     )
-    assert labelled == bare
-    assert (frame["label"] == bare).mean() > 0.8
+    assert len(bare) == len(frame.dropna(how="all", subset=["a", "b", "c"]))
+    assert bare.items() <= labelled.items()
+    assert sum(frame["label"][line - 2] == guess for line, guess in bare.items()) > 160
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -48,6 +48,7 @@ class TableStream(Stream):
     _numbering: Numbering
     _block: Block
     _cursor: int
+    _lines_read: list[np.ndarray]
 
     def __init__(
         self,
@@ -88,13 +89,20 @@ class TableStream(Stream):
         return len(self._block.rows) - self._cursor
 
     def read(self, count: int) -> Rows:
-        parts = []
+        parts, self._lines_read = [], []
         while count > 0 and (size := min(count, self.ready())):
             parts.append(self._block.rows[self._cursor : self._cursor + size])
+            self._lines_read.append(self._block.lines[self._cursor : self._cursor + size])
             self._cursor += size
             self._rows += size
             count -= size
         return parts[0] if len(parts) == 1 else Rows.concatenate(parts)
+
+    def lines_read(self) -> list[int] | None:
+        """Where in the file each row of the last `read` is. Shuffling loses that."""
+        if self._config.shuffle or self._shuffled:
+            return None
+        return [line for lines in self._lines_read for line in lines.tolist()]
 
     def position(self) -> Position:
         return {

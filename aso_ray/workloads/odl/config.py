@@ -105,5 +105,7 @@ class OdlWorkloadConfig(WorkloadConfig):
     """If `data.path` is a folder, the table is the first of these files that it holds."""
     labels: LabelsConfig = LabelsConfig()
     """When labels arrive."""
+    predictions: bool = False
+    """Write each row's prediction to `predictions.csv`. Piped rows always get theirs."""
     model: ModelConfig = StackConfig()
     """What learns."""

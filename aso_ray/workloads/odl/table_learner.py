@@ -13,7 +13,7 @@ from aso_ray.workloads.odl.config import LabelsConfig
 from aso_ray.workloads.odl.desk import Capacity, Records, empty_desk
 from aso_ray.workloads.odl.examples import Shelf, empty_shelf
 from aso_ray.workloads.odl.late_labels import NO_SEAT, FixedDelay, MatchById, Schedule
-from aso_ray.workloads.odl.tally import tally_gauges, tally_summary
+from aso_ray.workloads.odl.tally import clear_scores, tally_gauges, tally_summary
 
 GROWTH = 2
 NO_STEPS = np.empty(0, np.int64)
@@ -48,7 +48,6 @@ class TableLearner(Learner):
         self._allocate(Capacity())
         self._latest = self._unseated(Rows.empty())
 
-    @property
     def predictions(self) -> Predictions:
         return self._predictions_in(self._latest)
 
@@ -84,6 +83,11 @@ class TableLearner(Learner):
         self._allocate(Capacity(*state["capacity"].tolist()))
         self._take_over(state)
         self.labels.load_state(unprefixed("labels.", state))
+
+    def continue_from(self, state: Arrays) -> None:
+        """The model and its baselines go on; the scores start afresh."""
+        self.load_state(state)
+        clear_scores(self.desk.tally)
 
     def read_slots(self, slots: Ints) -> Arrays:
         return {name: array[slots] for name, array in self.desk.slots._asdict().items()}

@@ -42,6 +42,12 @@ def empty_tally(outputs: int, regression: bool) -> Tally:
     return Tally(record(TOTALS), baselines, *np.zeros((3, outputs), np.int64))
 
 
+def clear_scores(tally: Tally) -> None:
+    for name in TOTALS.names or ():
+        tally.totals[name] = 0
+    tally.scored[:] = tally.hits[:] = 0
+
+
 @inlined
 def teach_baselines(tally: Tally, task: Record, label: float) -> None:
     baselines = tally.baselines

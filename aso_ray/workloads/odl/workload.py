@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from aso_ray.errors import InputError
-from aso_ray.streams.base import Stream
+from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.tables.stream import TableStream, open_table
-from aso_ray.workloads.base import Ask, Workload
+from aso_ray.workloads.base import Ask, Transcribe, Workload
 from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.odl import stack
 from aso_ray.workloads.odl.compiled_learner import CompiledLearner
@@ -16,6 +16,7 @@ from aso_ray.workloads.odl.config import (
     OdlWorkloadConfig,
     SetResnetConfig,
 )
+from aso_ray.workloads.odl.predictions import prediction_lines
 from aso_ray.workloads.odl.table_learner import Problem, TableLearner
 
 SGD_RATES = {
@@ -35,6 +36,10 @@ LIVE_SAMPLES_PER_RECORD = 1000
 SAMPLE_BYTES = 1024
 
 
+def default_rate(config: OdlWorkloadConfig) -> float:
+    return ADAMW_RATE if config.optim.name == "adamw" else SGD_RATES[config.model.name]
+
+
 def build_learner(model: ModelConfig, problem: Problem, setup: LearnerSetup) -> TableLearner:
     if isinstance(model, SetResnetConfig):
         from aso_ray.workloads.odl.resnet_learner import ResnetLearner
@@ -47,13 +52,14 @@ class OdlWorkload(Workload):
     config_type = OdlWorkloadConfig
     config: OdlWorkloadConfig
     sample_bytes = SAMPLE_BYTES
+    state_sections = ("model.", "optim.", "labels.", "data.id", "method.name")
 
-    def __init__(self, config: OdlWorkloadConfig) -> None:
+    def __init__(self, config: OdlWorkloadConfig, earlier: Position | None = None) -> None:
         super().__init__(config)
+        self._earlier = earlier
         self.uses_gpu = isinstance(config.model, SetResnetConfig)
         self.tiny = not self.uses_gpu
-        adamw = config.optim.name == "adamw"
-        self.default_rate = ADAMW_RATE if adamw else SGD_RATES[config.model.name]
+        self.default_rate = default_rate(config)
         # Standard input can be opened only once, so the stream that tells the task is kept.
         stream = self._open(shuffled=False)
         self._unread: TableStream | None = stream
@@ -65,7 +71,7 @@ class OdlWorkload(Workload):
             seed=config.seed,
         )
 
-    def open_stream(self) -> Stream:
+    def open_stream(self) -> TableStream:
         stream, self._unread = self._unread or self._open(shuffled=False), None
         return stream
 
@@ -75,7 +81,7 @@ class OdlWorkload(Workload):
                 "method.name: shuffling would put labels ahead of their rows (data.id)"
             )
         if self._unread and self._unread.live:
-            return super().open_shuffled()
+            raise InputError("method.name: standard input cannot be shuffled")
         if self._unread:
             self.open_stream().close()
         return self._open(shuffled=True)
@@ -88,6 +94,12 @@ class OdlWorkload(Workload):
             return LIVE_SAMPLES_PER_RECORD
         return min(max(length // FEWEST_RECORDS, 1), MOST_SAMPLES_PER_RECORD)
 
+    def transcriber(self, stream: Stream, ask: Ask) -> Transcribe | None:
+        if not (self.config.predictions or stream.live):
+            return None
+        assert isinstance(stream, TableStream)
+        return lambda rows, before: prediction_lines(before, rows, ask("predictions"), stream)
+
     def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
         return ask("summary")
 
@@ -98,4 +110,4 @@ class OdlWorkload(Workload):
             if not found:
                 raise InputError(f"data.path: {data.path} has no {' or '.join(config.file_names)}")
             data = data.model_copy(update={"path": found[0]})
-        return open_table(data, config.seed, config.max_samples, shuffled)
+        return open_table(data, config.seed, config.max_samples, shuffled, self._earlier)

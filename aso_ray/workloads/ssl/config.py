@@ -24,12 +24,14 @@ class ModelConfig(Settings):
 
 class SimClrConfig(Settings):
     name: Literal["simclr"]
+    """The contrastive loss of Chen et al. (2020)."""
     temperature: PositiveFloat = 0.2
     """Divides the cosine similarities."""
 
 
 class BarlowTwinsConfig(Settings):
     name: Literal["barlow_twins"]
+    """The redundancy-reducing loss of Zbontar et al. (2021)."""
     redundancy_weight: PositiveFloat = 5e-3
     """λ, the weight of the off-diagonal terms."""
 
