@@ -2,10 +2,25 @@
 
 import os
 
+import psutil
+
+from aso_ray.errors import InputError
+
 
 def usable_cores() -> int:
     """The cores that this process may run on, which under Slurm is its allocation."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def require_memory(samples: int, sample_bytes: int, copies: int = 1) -> None:
+    needed, there = copies * samples * sample_bytes, psutil.virtual_memory().total
+    if needed > there:
+        actors = f" on {copies} actors" if copies > 1 else ""
+        raise InputError(
+            f"a buffer of {samples:,} samples{actors} needs {needed / 2**30:,.1f} GiB, and this "
+            f"machine has {there / 2**30:,.1f}. Lower batch_size, the method's largest κ or "
+            "memory, or the size of a sample"
+        )
 
 
 def in_ray_job() -> bool:

@@ -7,12 +7,11 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from aso_ray.cluster.placement import place
 from aso_ray.config import Config, load_config
 from aso_ray.config.sources import Overrides
 from aso_ray.errors import InputError, RunError
+from aso_ray.machine import require_memory
 from aso_ray.methods.base import Method, MethodSetup
 from aso_ray.population import ReplicaLost
 from aso_ray.results.saved import SavedRun
@@ -98,13 +97,7 @@ def build_method(config: Config, workload: Workload) -> Method:
     method = config.training.method.build(
         MethodSetup(task.batch_size, task.seed, workload.smallest_batch, plain_steps)
     )
-    needed, there = method.slots * workload.sample_bytes, psutil.virtual_memory().total
-    if needed > there:
-        raise InputError(
-            f"the buffer of {method.slots:,} samples needs {needed / 2**30:,.1f} GiB, and this "
-            f"machine has {there / 2**30:,.1f}. Lower batch_size, the method's largest κ or the "
-            "size of a sample"
-        )
+    require_memory(method.slots, workload.sample_bytes)
     return method
 
 
@@ -112,12 +105,11 @@ def _train(
     config: Config, folder: RunFolder, workload: Workload, progress: Progress
 ) -> dict[str, Any]:
     method = build_method(config, workload)
-    if (limit := config.task.max_samples) and limit < method.intake(1, 1):
-        raise InputError(too_short(limit, method))
     setup = learner_setup(config, workload, method)
 
     with ExitStack() as stack:
         stream = stack.enter_context(closing(_open_stream(workload, method)))
+        _require_one_step(config, workload, method, stream)
         spawn = stack.enter_context(place(config.training.cluster, workload, setup, method))
         folder.write_config(config.to_dict())
         losses, newest = 0, saved_states(folder.checkpoints)[-1:]
@@ -139,6 +131,16 @@ def _train(
             if not stream.live:
                 stream.close()
                 stream = stack.enter_context(closing(_open_stream(workload, method)))
+
+
+def _require_one_step(config: Config, workload: Workload, method: Method, stream: Stream) -> None:
+    """Refuse a short stream before Ray starts. A length may be an estimate, so it is checked."""
+    needed, length = method.intake(1, 1), config.task.max_samples
+    if not stream.live and stream.length is not None and stream.length < needed:
+        with closing(workload.open_stream()) as trial:
+            length = min(len(trial.read(needed)), length or needed)
+    if length is not None and length < needed:
+        raise InputError(too_short(length, method))
 
 
 def _open_stream(workload: Workload, method: Method) -> Stream:

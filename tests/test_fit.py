@@ -59,6 +59,14 @@ def test_samples_that_cannot_be_batched_are_named(tmp_path, bad, message):
         aso_ray.fit(network(), loss, bad, tmp_path)
 
 
+def test_running_out_of_device_memory_says_what_to_change(tmp_path):
+    def exhausting(model, batch):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    with pytest.raises(aso_ray.RunError, match=r"GPU is out of memory. Lower batch_size"):
+        aso_ray.fit(network(), exhausting, samples(), tmp_path)
+
+
 def test_a_config_names_a_file_and_runs_it_on_an_actor(tmp_path):
     settings = f"code.path={EXAMPLE}", "method.name=aso", "max_samples=320"
     here = train("custom", tmp_path / "a", *settings)

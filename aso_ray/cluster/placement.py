@@ -14,7 +14,7 @@ from aso_ray.cluster.layout import (
     no_room,
 )
 from aso_ray.errors import InputError
-from aso_ray.machine import usable_cores
+from aso_ray.machine import require_memory, usable_cores
 from aso_ray.methods.base import Method
 from aso_ray.population import Population, Replica
 from aso_ray.workloads.base import Workload
@@ -77,6 +77,8 @@ def _on_ray(
         if layout.actors > method.width:
             log.info("No step has work for more than %s", count(method.width, "actor"))
             layout = layout._replace(actors=method.width)
+        if private and not layout.gpus:
+            require_memory(setup.slots, workload.sample_bytes, layout.actors)
         log.info("Ray has %s. Using %s%s", describe_nodes(nodes), layout, _idle(layout, nodes))
 
         @contextmanager

@@ -46,6 +46,7 @@ def kept_private(scratch: Path) -> Iterator[None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "off",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_worker_niceness": "0",  # by default, any other program would starve the actors
     }
     with patch.dict(os.environ, variables), _on_loopback():
         yield

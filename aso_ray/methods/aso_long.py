@@ -27,6 +27,7 @@ WHOLE_STREAM = 30  # a rung that no stream outgrows
 REPLAY = {"retain": 4 / 3, "track": 1}
 REST = {"retain": 48, "track": 16}
 MEMORY_BATCHES, FEWEST_SLOTS = 50, 3200
+LARGEST_MEMORY = 10**8
 
 
 class AsoLongConfig(Settings):
@@ -34,7 +35,7 @@ class AsoLongConfig(Settings):
     """Ours: a long reach at close to SGD's cost."""
     aim: Literal["retain", "track"] = "retain"
     """Do well on the whole stream so far, or on what comes next."""
-    memory: PositiveInt | None = None
+    memory: int | None = Field(None, ge=1, le=LARGEST_MEMORY)
     """Samples held. Unset: 50 batches, and at least 3,200."""
     replay: float | None = Field(None, ge=1, le=100)
     """Samples trained on for each new one. Unset: 4/3 to retain, 1 to track."""

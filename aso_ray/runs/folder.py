@@ -86,7 +86,7 @@ def claim(folder: Path) -> Iterator[None]:
     """Create and lock a folder. The system frees the lock however its holder dies."""
     if in_ray_job() and "runtime_resources" in folder.absolute().parts:
         raise InputError(f"{folder}: Ray deletes a job's own folder. Give --out an absolute path")
-    lock = FileLock(folder / ".lock")
+    lock, existed = FileLock(folder / ".lock"), folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
@@ -97,4 +97,7 @@ def claim(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        unused = not existed and {path.name for path in folder.iterdir()} <= {".lock"}
+        if unused:
+            shutil.rmtree(folder, ignore_errors=True)
         lock.release()

@@ -74,3 +74,16 @@ def test_a_sweep_outlives_a_failure_and_then_does_only_what_is_missing(tmp_path)
     grown = sweep("optim.rate=0.01", "seed=0,1")
     assert (grown.returncode, "2 runs, of which 1 are to do" in grown.stderr) == (0, True)
     assert summaries().items() > before.items()
+
+
+def test_ctrl_c_has_a_sweeps_runs_save(tmp_path):
+    process = subprocess.Popen(
+        [*COMMAND, "sweep", "markov", "--out", tmp_path], stderr=subprocess.PIPE, text=True
+    )
+    wait_for(
+        lambda: (tmp_path / "run/metrics.jsonl").exists() and untimed_metrics(tmp_path / "run")
+    )
+    process.send_signal(signal.SIGINT)
+    message = process.communicate(timeout=120)[1]
+    assert (process.returncode, "does what is missing" in message) == (1, True)
+    assert saved_states(tmp_path / "run" / "checkpoints")

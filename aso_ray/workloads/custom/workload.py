@@ -48,6 +48,7 @@ class CustomWorkload(Workload):
     config: CustomConfig
     default_rate = 1e-2
     uses_gpu = True
+    smallest_batch = 2  # BatchNorm needs two
 
     def __init__(
         self, config: CustomConfig, earlier: Position | None = None, task: Task | None = None
