@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 # Keys that say where and how carefully a run goes, not what it computes.
-PLACEMENT_KEYS = ("cluster.", "checkpoint.", "data.cache")
+PLACEMENT_KEYS = ("cluster.", "checkpoint.", "data.cache", "data.retry_seconds")
 
 
 class Settings(BaseModel):

@@ -19,11 +19,11 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=8265, help="the Jobs API's port")
     arguments = parser.parse_args()
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     cluster = LocalCluster(arguments.cores, jobs_port=arguments.port)
     with suppress(KeyboardInterrupt), cluster:
         for _ in range(arguments.nodes - 1):
             cluster.add_node(arguments.cores)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         print(
             f"The cluster is up; its head is {cluster.address}. In another terminal:\n"
             f"  export RAY_AUTH_TOKEN={os.environ['RAY_AUTH_TOKEN']}\n"

@@ -21,8 +21,9 @@ from aso_ray.randomness import derive
 from aso_ray.settings import Settings
 
 KAPPA_FACTOR = 4
-# Rungs below κ = 1, each with twice the step of the one above: a still shorter memory.
-QUICK_RUNGS = 5
+# Rungs below κ = 1, each with twice the step of the one above: a still shorter memory. One step
+# ahead, a larger step looks better right up to where a deep network diverges, so they are few.
+QUICK_RUNGS = 2
 WHOLE_STREAM = 30  # a rung that no stream outgrows
 REPLAY = {"retain": 4 / 3, "track": 1}
 REST = {"retain": 48, "track": 16}
@@ -109,7 +110,7 @@ class AsoLong(Method):
 
     def _contest(self, count: int) -> Contest:
         now = self.moment_of(self.steps)
-        reaching_all = math.ceil(math.log(now / self.size, KAPPA_FACTOR))
+        reaching_all = int(rungs_to_reach(np.array(now), self.size))
         self._window = self.ladder.window(self.quick_rungs + max(reaching_all, WINDOW - 1))
         # One key for all, so that the candidates differ in their rung and not in their luck.
         key, judge_key = update_keys(self.setup.seed, self.steps, 1, 2)
@@ -127,7 +128,7 @@ class AsoLong(Method):
     ) -> tuple[Ints, Updates, Ints]:
         """Admit `count` samples, and draw each update once its share of them has `arrived`."""
         above, batches = rungs - self.quick_rungs, self.config.batches
-        kappas = np.minimum(KAPPA_FACTOR ** np.maximum(above, 0), -(-moments // self.size))
+        kappas = KAPPA_FACTOR ** np.clip(above, 0, rungs_to_reach(moments, self.size))
         drawn = np.empty((len(rungs), self.size), np.int64)
         store = _admit_and_recall(
             self.memory, count, drawn, arrived, moments, kappas * self.size, self.config.tilt, keys
@@ -139,6 +140,11 @@ class AsoLong(Method):
         bounds = np.arange(len(weights) + 1)
         updates = Updates(slots, bounds * self.batch_size, weights, bounds[::batches].copy(), keys)
         return store, updates, kappas
+
+
+def rungs_to_reach(samples: Ints, size: int) -> Ints:
+    """The lowest power of KAPPA_FACTOR at which a batch of `size` spans so many samples."""
+    return np.ceil(np.log2(samples / size) / math.log2(KAPPA_FACTOR)).astype(np.int64)
 
 
 def default_memory(batch_size: int) -> int:

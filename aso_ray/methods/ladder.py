@@ -6,7 +6,8 @@ from aso_ray.plan import Arrays, Floats, Ints
 
 # A rung's lead is the sum of its paired gains over the present one, divided by their root sum of
 # squares: about a standard normal where the two are equally good.
-LEAD_TO_MOVE, LAG_TO_REST = 2.5, 1.0
+# A long run has thousands of contests, so leaving home takes a lead that chance does not give.
+LEAD_TO_LEAVE, LEAD_TO_RETURN, LAG_TO_REST = 3.5, 1.5, 1.0
 FORGETTING = 0.97
 LONGEST_REST = 8  # in units of the shortest
 WINDOW = 4
@@ -35,12 +36,13 @@ class Ladder:
         self._gains[rivals] = FORGETTING * self._gains[rivals] + gains
         self._squares[rivals] = FORGETTING**2 * self._squares[rivals] + gains**2
         leads = self._gains[rivals] / np.sqrt(self._squares[rivals] + 1e-300)
-        best = leads.max(initial=-np.inf)
-        if best > LEAD_TO_MOVE:
-            rung = int(rivals[leads.argmax()])
+        homeward = abs(rivals - self.home) < abs(window[0] - self.home)
+        margins = leads - np.where(homeward, LEAD_TO_RETURN, LEAD_TO_LEAVE)
+        if margins.max() > 0:
+            rung = int(rivals[margins.argmax()])
             self.rung = self.home if rung == min(self.home, window.max()) else rung
             self._gains[:] = self._squares[:] = 0
-        in_doubt = best > -LAG_TO_REST
+        in_doubt = leads.max() > -LAG_TO_REST
         longer = min(2 * self.rest, LONGEST_REST * self._shortest_rest)
         self.rest = self._shortest_rest if in_doubt else longer
         self.next_contest = step + self.rest

@@ -8,7 +8,7 @@ from numba import njit
 from pydantic import Field, PositiveInt
 
 from aso_ray.errors import InputError
-from aso_ray.methods.aso_long import default_memory
+from aso_ray.methods.aso_long import KAPPA_FACTOR, default_memory, rungs_to_reach
 from aso_ray.methods.base import Method, MethodSetup, update_keys
 from aso_ray.methods.fifo import insert_skipped
 from aso_ray.plan import NO_SLOT, Chain, Ints, Plan, Updates
@@ -43,7 +43,8 @@ class Reservoir(Method):
         store = _admit(self.seen, count, arrived, self.slots, derive(self.setup.seed, -2))
         self.seen += count
         self.steps += len(moments)
-        return Chain(store, Updates.plain(batches, keys), arrived, moments // self.setup.batch_size)
+        kappas = KAPPA_FACTOR ** rungs_to_reach(moments, self.setup.batch_size)
+        return Chain(store, Updates.plain(batches, keys), arrived, kappas)
 
 
 @njit(cache=True)

@@ -37,7 +37,6 @@ STYLE: Any = {
     "axes.spines.right": False,
     "axes.grid": True,
     "grid.alpha": 0.25,
-    "legend.fontsize": "small",
 }
 
 
@@ -57,6 +56,7 @@ def _figures(groups: list[Group]) -> Iterator[tuple[str, Draw, dict[str, list[Gr
     rungs = [group for ladder in ladders.values() for group in ladder]
     # A ladder of fixed rates would bury the other curves; it has its own figure.
     plain = [group for group in groups if not any(group is rung for rung in rungs)] or groups
+    # The panels of a figure share its legend, so a rival has one colour in all of them.
     colours = {rival: f"C{n % 10}" for n, rival in enumerate(dict.fromkeys(g.rival for g in plain))}
     for tag, label in CURVES.items():
         having = [group for group in plain if tag in _tags(group)]
@@ -64,14 +64,14 @@ def _figures(groups: list[Group]) -> Iterator[tuple[str, Draw, dict[str, list[Gr
         yield tag.replace("/", "-"), draw, _by_problem(having)
 
     choosing = [group for group in groups if "kappa/window_low" in _tags(group)]
-    yield "kappa-histogram", _kappa_histogram, _by_problem(choosing)
+    yield "kappa-histogram", partial(_kappa_histogram, colours=colours), _by_problem(choosing)
     for measure in ABLATED:
         panels = {
             problem: ladder + [group for group in choosing if group.problem == problem]
             for problem, ladder in ladders.items()
             if len(ladder[0].values(measure))
         }
-        yield f"fixed-kappa-{measure}", partial(_ablation, measure=measure), panels
+        yield f"fixed-kappa-{measure}", partial(_ablation, measure=measure, colours=colours), panels
 
     hedged = [group for group in groups if _tags(group, "hedge/")]
     yield "hedge", _hedge, {f"{g.problem}  {g.rival}".strip(): [g] for g in hedged}
@@ -80,11 +80,14 @@ def _figures(groups: list[Group]) -> Iterator[tuple[str, Draw, dict[str, list[Gr
 def _figure(draw: Draw, panels: dict[str, list[Group]]) -> Figure:
     across = 2 if len(panels) == 4 else min(len(panels), PANELS_ACROSS)
     down = -(-len(panels) // across)
-    figure = Figure(figsize=(1.2 + 4.6 * across, 3.7 * down), layout="constrained")
+    figure = Figure(figsize=(2 + 4.6 * across, 3.7 * down), layout="constrained")
+    legend: dict[str, Any] = {}
     for place, (title, groups) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(down, across, place, title=title)
         draw(axes, groups)
-        axes.legend()
+        handles, labels = axes.get_legend_handles_labels()
+        legend |= dict(zip(labels, handles, strict=True))
+    figure.legend(legend.values(), legend.keys(), loc="outside right center", frameon=False)
     return figure
 
 
@@ -98,19 +101,26 @@ def _curves(axes: Axes, groups: list[Group], tag: str, label: str, colours: dict
     axes.set(xlabel="samples", ylabel=label)
 
 
-def _kappa_histogram(axes: Axes, groups: list[Group]) -> None:
+def _kappa_histogram(axes: Axes, groups: list[Group], colours: dict[str, str]) -> None:
     for group in groups:
         counts = sum(map(count_kappas, group.logs), Counter[int]())
         kappas = np.array(list(counts))
         shares = np.array(list(counts.values())) / counts.total()
-        axes.bar(kappas, shares, width=np.maximum(0.9, kappas / 60), alpha=0.7, label=group.rival)
+        axes.bar(
+            kappas,
+            shares,
+            width=np.maximum(0.9, kappas / 60),
+            alpha=0.7,
+            label=group.rival,
+            color=colours[group.rival],
+        )
         if kappas.max() > 200:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="winning κ", ylabel="share of steps")
 
 
-def _ablation(axes: Axes, groups: list[Group], measure: str) -> None:
+def _ablation(axes: Axes, groups: list[Group], measure: str, colours: dict[str, str]) -> None:
     ladder = [group for group in groups if group.settings["method.name"] == "fixed"]
     kappas = [group.settings["method.kappa"] for group in ladder]
     means = [group.values(measure).mean() for group in ladder]
@@ -118,7 +128,13 @@ def _ablation(axes: Axes, groups: list[Group], measure: str) -> None:
     axes.errorbar(kappas, means, spreads, marker="o", capsize=3, color="black", label="fixed κ")
     for group in groups[len(ladder) :]:
         level = np.tile(group.values(measure)[:, None], 2)
-        _band(axes, np.array([min(kappas), max(kappas)]), level, label=group.rival)
+        _band(
+            axes,
+            np.array([min(kappas), max(kappas)]),
+            level,
+            label=group.rival,
+            color=colours[group.rival],
+        )
     if max(kappas) > 100 * min(kappas):
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
