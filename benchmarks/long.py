@@ -41,7 +41,9 @@ def main() -> None:
     print(f"| | seconds | held-out loss | seconds to {options.loss} |\n|---|---|---|---|")
     for contender in CONTENDERS:
         settings = [f"data.path={options.folder}", "cluster.threads=1", "evaluate.clip_frames=1"]
-        config = aso_ray.load_config("ucf101-small", settings + contender.split() + options.overrides)
+        config = aso_ray.load_config(
+            "ucf101-small", settings + contender.split() + options.overrides
+        )
         with tempfile.TemporaryDirectory() as out:
             summary = aso_ray.run(config, out)
             reached = seconds_to_reach(read_metrics(Path(out, "metrics.jsonl")), options.loss)

@@ -42,7 +42,13 @@ def plain_loop(config: SslConfig, window: int, steps: int, layout: torch.memory_
     criterion = NTXentLoss(temperature=0.2)
     optimiser = torch.optim.SGD(model.parameters(), lr=config.optim.rate, momentum=0.9)
 
-    began = time.perf_counter()
+    # One pass before the clock starts, as the product has.
+    blank = torch.zeros(config.batch_size, 3, augment.size, augment.size, device=DEVICE)
+    blank = blank.to(memory_format=layout)
+    criterion(model(blank), model(blank)).backward()
+    optimiser.zero_grad()
+
+    began = _finished()
     frames = _decode(config.data.path, (config.data.width, config.data.height))
     buffer: deque[Image.Image] = deque(maxlen=config.batch_size * KAPPA_MAX)
     lowest = 1

@@ -48,6 +48,17 @@ class SslLearner(TorchLearner):
     def loss(self, batch: Tensor) -> Tensor:
         return self._loss_of(self.model, batch)
 
+    def warm_up(self) -> None:
+        """One pass at full size picks the kernels and claims the memory, or fails before any
+        training if there is too little."""
+        height, width = self._frame_size
+        shape = self.config.batch_size, height, 3, width
+        views = self._two_views(torch.zeros(shape, dtype=torch.uint8, device=self.device), 0)
+        with self._statistics_kept():
+            with self.autocast():
+                loss = self.loss(views)
+            loss.backward()
+
     def read_slots(self, slots: Ints) -> Arrays:
         planar = self._buffer.index_select(0, self.to_device(slots))
         return {"frames": planar.transpose(2, 3).contiguous().cpu().numpy()}
