@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import os
 import platform
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -192,8 +191,6 @@ def model_weights(state: Arrays) -> dict[str, Tensor]:
 
 
 def configure_torch(threads: int) -> None:
-    # Huge pages for large tensors. torch reads this when it first allocates.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":
