@@ -51,6 +51,12 @@ class Replica:
         self._start, self._best = _Snapshot(), _Snapshot()
         self._last_tried = -1
 
+    def warm_up(self) -> None:
+        """Claim memory and load kernels before the clock starts."""
+        for snapshot in (self._start, self._best):
+            snapshot.save(self.learner.stepped_state())
+        self.learner.warm_up()
+
     def follow(self, samples: Samples, chain: Chain) -> Outcome:
         began = time.perf_counter()
         losses = self.learner.follow(samples, chain)

@@ -25,7 +25,7 @@ class ReplicaActor:
 
     def build(self, factory: Callable[[LearnerSetup], Learner], setup: LearnerSetup) -> None:
         self.replica = Replica(factory(setup))
-        self.replica.learner.warm_up()
+        self.replica.warm_up()
         self.rank, self.size = 0, 1
         self._team: Team | None = None
 

@@ -55,9 +55,9 @@ def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) 
     @contextmanager
     def spawn(replacing: bool) -> Iterator[Population]:
         placed = setup._replace(device=layout.device, threads=layout.threads)
-        learner = workload.learner_factory()(placed)
-        learner.warm_up()
-        yield Replica(learner)
+        replica = Replica(workload.learner_factory()(placed))
+        replica.warm_up()
+        yield replica
 
     yield spawn
 

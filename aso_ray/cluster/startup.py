@@ -28,6 +28,13 @@ from aso_ray.machine import in_ray_job, usable_cores
 # Nothing large goes through the object store; Ray's default would claim 30% of memory.
 OBJECT_STORE_BYTES = 2**30
 CONNECT_SECONDS = 5
+# Nobody reads an embedded Ray's metrics, and each time a daemon wakes it stalls an actor's threads.
+QUIET_DAEMONS = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "memory_monitor_refresh_ms": 1000,
+    "raylet_report_resources_period_milliseconds": 1000,
+}
 
 
 @contextmanager
@@ -101,6 +108,7 @@ def _start_private(scratch: Path) -> None:
             num_cpus=usable_cores() if restricted else None,
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
+            _system_config=QUIET_DAEMONS,
             _temp_dir=str(scratch),
             runtime_env={"env_vars": {"HOME": user_home}},
         )

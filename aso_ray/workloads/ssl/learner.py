@@ -58,6 +58,7 @@ class SslLearner(TorchLearner):
             with self.autocast():
                 loss = self.loss(views)
             loss.backward()
+        self._score(views, 0)
 
     def read_slots(self, slots: Ints) -> Arrays:
         planar = self._buffer.index_select(0, self.to_device(slots))
