@@ -2,14 +2,14 @@ import pytest
 
 from aso_ray import InputError, load_config
 from aso_ray.config.grid import load_grid
-from aso_ray.config.sources import PRESETS
+from aso_ray.config.sources import PRESETS, read_tree
 from tests.support import command
 
 
 @pytest.mark.parametrize("path", sorted(PRESETS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_preset_and_sweep_file_loads(path):
-    overrides = [] if "markov" in path.read_text() else ["data.path=somewhere"]
-    assert load_grid(path.stem, overrides)
+    reads_files = read_tree(path)["workload"] in ("ssl", "odl")
+    assert load_grid(path.stem, ["data.path=somewhere"] * reads_files)
 
 
 def test_a_new_name_takes_the_presets_settings_for_it_or_its_defaults():

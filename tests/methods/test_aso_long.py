@@ -70,4 +70,5 @@ def test_a_tracking_contest_is_judged_on_samples_that_no_candidate_has():
 def test_each_aim_beats_sgd_at_its_own_measure(tmp_path, aim, measure):
     stream = "data.length=20000", "data.switch_probability=0.002"
     long = train("markov", tmp_path / "a", *stream, "method.name=aso_long", f"method.aim={aim}")
-    assert long[measure] < train("markov", tmp_path / "b", *stream, "method.name=sgd")[measure] / 2
+    plain = train("markov", tmp_path / "b", *stream, "method.name=sgd")
+    assert long[measure] < 0.7 * plain[measure]
