@@ -4,20 +4,15 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 from river import base
 
 from aso_ray.config import load_config
-from aso_ray.methods.base import MethodSetup
-from aso_ray.methods.fixed import FixedRate
-from aso_ray.streams.tables.rows import Rows
-from aso_ray.streams.tables.vocabulary import Task, Vocabulary
+from aso_ray.streams.tables.vocabulary import Row, Task
 from aso_ray.workloads.learner import LearnerSetup
 from aso_ray.workloads.odl.config import OdlWorkloadConfig
-from aso_ray.workloads.odl.table_learner import Predictions, Problem
+from aso_ray.workloads.odl.feed import feed_for
+from aso_ray.workloads.odl.table_learner import Problem
 from aso_ray.workloads.odl.workload import build_learner, default_rate
-
-Row = Mapping[Any, Any]
 
 
 class _Estimator:
@@ -37,23 +32,21 @@ class _Estimator:
         assert isinstance(config, OdlWorkloadConfig)
         setup = LearnerSetup(config.optim.rule(default_rate(config), adagrad=False), slots=1)
         problem = Problem(regression=self._task == "regression", seed=seed)
-        self._learner = build_learner(config.model, problem, setup)
-        self._method = FixedRate(MethodSetup(batch_size=1, seed=seed), kappa=1)
-        self._vocabulary = Vocabulary(self._task)
+        self._feed = feed_for(build_learner(config.model, problem, setup))
 
     def learn_one(self, x: Row, y: Any) -> None:
-        self._learn(self._vocabulary.encode(x, y))
+        self._feed.learn_one(x, y)
 
     def learn_many(self, X: Any, y: Iterable[Any]) -> None:
         """The same as `learn_one` on each row in turn."""
-        pairs = list(zip(_rows_of(X), y, strict=True))
-        self._learn(Rows.concatenate([self._vocabulary.encode(*pair) for pair in pairs]))
+        self._feed.learn_many(_rows_of(X), y)
 
     def predict_one(self, x: Row, **_: Any) -> Any:
-        return self._name(self._predict([x]).values[0])
+        values, _probabilities = self._feed.predict_one(x)
+        return self._name(values.item())
 
     def predict_many(self, X: Any) -> Any:
-        names = [self._name(value) for value in self._predict(_rows_of(X)).values]
+        names = list(map(self._name, self._feed.predict_many(_rows_of(X)).values.tolist()))
         if not _is_frame(X):
             return names
         import pandas
@@ -61,14 +54,7 @@ class _Estimator:
         return pandas.Series(names, index=X.index)
 
     def _name(self, value: float) -> Any:
-        return float(value)
-
-    def _learn(self, rows: Rows) -> None:
-        self._learner.follow(rows, self._method.propose(len(rows)))
-
-    def _predict(self, rows: Iterable[Row]) -> Predictions:
-        encoded = [self._vocabulary.encode(row, grow=False) for row in rows]
-        return self._learner.predict(Rows.concatenate(encoded))
+        return value
 
 
 class Regressor(_Estimator, base.Regressor):
@@ -83,21 +69,23 @@ class Classifier(_Estimator, base.Classifier):
         return True
 
     def predict_proba_one(self, x: Row, **_: Any) -> dict[Any, float]:
-        return self._by_class(self._predict([x]).probabilities[0])
+        _values, probabilities = self._feed.predict_one(x)
+        return self._by_class(probabilities.tolist()[0])
 
     def predict_proba_many(self, X: Any) -> Any:
-        chances = [self._by_class(row) for row in self._predict(_rows_of(X)).probabilities]
+        probabilities = self._feed.predict_many(_rows_of(X)).probabilities
+        chances = list(map(self._by_class, probabilities.tolist()))
         if not _is_frame(X):
             return chances
         import pandas
 
         return pandas.DataFrame(chances, index=X.index)
 
-    def _by_class(self, probabilities: np.ndarray) -> dict[Any, float]:
-        return dict(zip(self._vocabulary.classes, probabilities.tolist(), strict=False))
+    def _by_class(self, probabilities: list[float]) -> dict[Any, float]:
+        return dict(zip(self._feed.vocabulary.classes, probabilities, strict=False))
 
     def _name(self, value: float) -> Any:
-        return None if math.isnan(value) else self._vocabulary.classes[int(value)]
+        return None if math.isnan(value) else self._feed.vocabulary.classes[int(value)]
 
 
 def _is_frame(block: Any) -> bool:

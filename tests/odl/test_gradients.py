@@ -178,3 +178,21 @@ def test_aux_drop_drops_absent_features_units_then_others_up_to_its_share():
 def test_aux_drop_refuses_more_features_than_its_layer_has_units():
     with pytest.raises(InputError, match=r"model\.aux_units: 3 units"):
         trained(config.AuxDropConfig(aux_units=3))
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_stacks_step_on_one_example_equals_the_general_one(regression):
+    random = np.random.default_rng(0)
+    table = np.where(random.random((300, 40)) < 0.7, random.standard_normal((300, 40)), np.nan)
+    rows = as_rows(table, random.integers(3, size=300))
+    quick, general = (learner_of("stack", regression=regression) for _ in range(2))
+    teach(quick, rows), teach(general, rows)
+    before = quick.net.weights.copy()
+    for slot in range(4):
+        # A second batch, of no weight, sends the same gradient through the buffer.
+        bounds, weights = np.array([0, 0, 1]), np.array([0.0, 1.0])
+        halves = Updates(np.array([slot]), bounds, weights, np.array([0, 2]), np.array([slot]))
+        assert quick.step(one(slot, slot), 0) == pytest.approx(general.step(halves, 0), rel=1e-4)
+    assert np.abs(quick.net.weights - before).max() > 1e-3
+    for part, expected in zip(quick.stepped_state(), general.stepped_state(), strict=True):
+        np.testing.assert_allclose(part, expected, rtol=1e-3, atol=1e-6)

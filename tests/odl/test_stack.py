@@ -8,6 +8,8 @@ from aso_ray.workloads.odl import kalman, mixer, replay
 from aso_ray.workloads.odl.stack_inputs import KNOT
 from tests.odl.tables import as_rows, haphazard, learner_of, teach
 
+EXPERTS = 6
+
 
 @pytest.fixture
 def random():
@@ -32,8 +34,8 @@ def test_the_filter_and_the_mixer_take_newton_steps_on_autograds_gradient():
     teach(learner, rows[:399])
     stack, waiting = learner.stack, learner.desk.waiting
     steady, inputs = stack.steady, learner.capacity.inputs
-    weights, mixing = steady.weights[:3].copy(), stack.mixer.weights.copy()
-    mixing_covariance = stack.mixer.covariance + mixer.DRIFT * np.eye(len(mixing))
+    weights, mixing = steady.weights[:3].copy(), stack.mixer.weights[:EXPERTS].copy()
+    mixing_covariance = stack.mixer.covariance[:, :EXPERTS] + mixer.DRIFT * np.eye(EXPERTS)
     covariance, members = np.diag(steady.variances), steady.members[: steady.state.coupled]
     covariance[np.ix_(members, members)] = steady.covariance[: len(members), : len(members)]
 
@@ -60,7 +62,9 @@ def test_the_filter_and_the_mixer_take_newton_steps_on_autograds_gradient():
     opinions = torch.tensor(stack.opinions[0, :, :3])
     gradient = cross_entropy_gradient(lambda w: w @ opinions, mixing, label)
     hessian = np.linalg.inv(mixing_covariance) + np.outer(gradient, gradient)
-    np.testing.assert_allclose(stack.mixer.weights, mixing - np.linalg.solve(hessian, gradient))
+    np.testing.assert_allclose(
+        stack.mixer.weights[:EXPERTS], mixing - np.linalg.solve(hessian, gradient)
+    )
 
 
 def test_it_learns_a_checkerboard_that_no_line_can(random):
@@ -122,5 +126,5 @@ def test_memory_stops_growing_and_the_replay_holds_the_latest_lessons(random):
     memory = learner.stack.replay
     assert 0 < memory.cursor.kept - memory.cursor.oldest < replay.MOST_LESSONS
     for draw, label in (0.0, 26_999), (1 - 1e-9, memory.cursor.oldest):
-        lesson = replay.recall(memory, 10**9, draw)
+        lesson = replay.recall(memory, replay.choose(memory, 10**9, draw))
         assert (lesson.label, lesson.inputs[0], lesson.values[0]) == (label, 0, 1)

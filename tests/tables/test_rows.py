@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from aso_ray.streams.tables.vocabulary import Vocabulary
 def test_slicing_taking_and_joining_agree(tables):
     vocabulary = Vocabulary("classification")
     singles = [
-        vocabulary.encode(it, it.pop("kind"), row) for row, it in enumerate(tables.records(30))
+        replace(vocabulary.encode([it], [it.pop("kind")]), ids=np.array([row]))
+        for row, it in enumerate(tables.records(30))
     ]
     rows = pickle.loads(pickle.dumps(Rows.concatenate(singles)))
     picked = np.random.default_rng(0).integers(30, size=50).tolist()
@@ -29,7 +31,7 @@ def test_plain_rows_are_encoded_as_a_file_is(tables):
     stream = tables.open(tables.save(records, "csv"))
     rows = stream.read(60)
     vocabulary = Vocabulary("classification")
-    encoded = Rows.concatenate([vocabulary.encode(it, it.pop("kind")) for it in records])
+    encoded = vocabulary.encode(records, [it.pop("kind") for it in records])
     assert tables.arrays(encoded) == tables.arrays(rows)
     assert encoded.is_category.tolist() == rows.is_category.tolist()
     saved = json.loads(json.dumps(vocabulary.to_json()))
@@ -39,7 +41,7 @@ def test_plain_rows_are_encoded_as_a_file_is(tables):
 @pytest.mark.parametrize("value", [float("inf"), 1e300, [1]])
 def test_a_plain_row_needs_finite_numbers(value):
     with pytest.raises(InputError, match=r"size.*not a finite number"):
-        Vocabulary("regression").encode({"size": value})
+        Vocabulary("regression").encode([{"size": 1.0}, {"size": value}])
 
 
 @pytest.mark.parametrize("what", ["features", "categories", "classes"])

@@ -1,15 +1,17 @@
 """The names behind feature and class indices."""
 
 import math
+from array import array
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from aso_ray.errors import InputError
-from aso_ray.streams.tables.rows import Rows, hash_id
+from aso_ray.streams.tables.rows import Rows
 
 MAX_FEATURES = 1_000_000
 MAX_CATEGORIES = 100_000
@@ -18,6 +20,9 @@ LARGEST_VALUE = float(np.finfo(np.float32).max)
 
 Task = Literal["classification", "regression"]
 Label = str | int | float | bool
+Row = Mapping[Any, Any]
+PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32})
+TEXTS = str, bool, np.bool_
 
 
 class Feature(NamedTuple):
@@ -32,7 +37,12 @@ class Feature(NamedTuple):
 
 def fold(name: Label) -> str:
     """What spellings of one class or category share: ` Yes` and `yes`; `+1`, `1` and `1.0`."""
-    text = str(name).strip().casefold()
+    return _fold_text(str(name))
+
+
+@lru_cache(maxsize=4096)
+def _fold_text(text: str) -> str:
+    text = text.strip().casefold()
     with suppress(ValueError):
         number = float(text)
         if abs(number) < 2**53 and "_" not in text:
@@ -51,6 +61,9 @@ class Vocabulary:
         self._feature_indices: dict[tuple[str, str | None], int] = {}
         self._class_indices: dict[str, int] = {}
         self._category_counts: Counter[str] = Counter()
+        self._is_category = bytearray()
+        self._number_columns: dict[Any, int] = {}
+        """A short cut from a plain row's keys, as they are, to their features."""
 
     def feature_index(self, column: str, category: Label | None = None) -> int:
         key = column, None if category is None else fold(category)
@@ -69,31 +82,58 @@ class Vocabulary:
             self.classes.append(label)
         return self._class_indices[key]
 
-    def encode(
-        self, row: Mapping[Any, Any], label: Any = None, row_id: object = None, grow: bool = True
-    ) -> Rows:
-        """One plain row. Text and booleans are categories; None, NaN and "" are missing.
+    def entries(self, row: Row, grow: bool) -> tuple[list[int], list[float]]:
+        """Features and values. Text and booleans are categories; None, NaN and "" are missing.
 
         Without `grow`, features that are not yet known are left out.
         """
-        features, values, is_category = [], [], []
+        features, values, known = [], [], self._number_columns
         for column, value in row.items():
-            if _is_missing(value):
-                continue
-            category = isinstance(value, str | bool | np.bool_)
-            name = str(column), fold(value) if category else None
-            if not grow and name not in self._feature_indices:
-                continue
-            features.append(self.feature_index(*name))
-            values.append(1.0 if category else _number(value, column))
-            is_category.append(category)
+            usual = type(value) in PLAIN_NUMBERS and abs(value) <= LARGEST_VALUE
+            index = known.get(column) if usual else None
+            if index is None:
+                if _is_missing(value):
+                    continue
+                category = isinstance(value, TEXTS)
+                name = str(column), fold(value) if category else None
+                if not grow and name not in self._feature_indices:
+                    continue
+                index = self.feature_index(*name)
+                value = 1.0 if category else _number(value, column)
+                if not category:
+                    known[column] = index
+            features.append(index)
+            values.append(value)
+        return features, values
+
+    def label_number(self, label: Any) -> float:
+        """A class's index or an amount, and NaN for a missing label."""
+        if _is_missing(label):
+            return math.nan
+        if self.task == "regression":
+            return _number(label, "the label")
+        return self.class_index(label.item() if isinstance(label, np.generic) else label)
+
+    def encode(
+        self, rows: Iterable[Row], labels: Iterable[Any] | None = None, grow: bool = True
+    ) -> Rows:
+        """The `entries` of each row, as a block."""
+        first_entry, features, values = [0], array("i"), array("f")
+        for row in rows:
+            indices, numbers = self.entries(row, grow)
+            features.fromlist(indices)
+            values.fromlist(numbers)
+            first_entry.append(len(features))
+        count = len(first_entry) - 1
+        labels = [None] * count if labels is None else list(labels)
+        if len(labels) != count:
+            raise ValueError(f"{count:,} rows have {len(labels):,} labels")
         return Rows(
-            np.array([0, len(features)], np.int64),
+            np.array(first_entry, np.int64),
             np.array(features, np.int32),
             np.array(values, np.float32),
-            np.array(is_category, np.bool_),
-            np.array([self._encode_label(label)], np.float64),
-            None if row_id is None else np.array([hash_id(row_id)], np.int64),
+            np.frombuffer(self._is_category, np.bool_)[features],
+            np.array([self.label_number(label) for label in labels], np.float64),
         )
 
     def to_json(self, features: int | None = None, classes: int | None = None) -> dict[str, Any]:
@@ -132,14 +172,8 @@ class Vocabulary:
             self._category_counts[feature.column] += 1
         self._feature_indices[feature] = len(self.features)
         self.features.append(feature)
+        self._is_category.append(feature.category is not None)
         return len(self.features) - 1
-
-    def _encode_label(self, label: Any) -> float:
-        if _is_missing(label):
-            return math.nan
-        if self.task == "regression":
-            return _number(label, "the label")
-        return self.class_index(label.item() if isinstance(label, np.generic) else label)
 
 
 def _is_missing(value: Any) -> bool:

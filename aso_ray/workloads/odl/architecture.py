@@ -4,18 +4,21 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from aso_ray.workloads.odl.compiled import record
 from aso_ray.workloads.odl.config import AuxDropConfig, Hedged, NetworkConfig, SetOdlConfig
 from aso_ray.workloads.odl.desk import Capacity
 from aso_ray.workloads.odl.layers import LAYER, NO_HEAD
-from aso_ray.workloads.odl.network import DESIGN, NO_LAYER, Network
+from aso_ray.workloads.odl.network import NO_LAYER, Design, Network
 from aso_ray.workloads.odl.tiles import LANES, Tiles, tiles_for, zero_tiles
 
 # The number of inputs is not known when the first weights are drawn, so He's rule cannot apply.
 INPUT_SPREAD = 0.25
 EMBEDDING_SPREAD = 0.25
 EVERY_INPUT = range(2**31)
+# Further rows of a matrix are shifts of one random sequence, which are as good as uncorrelated.
+# Drawing each would cost a sparse table more than learning it.
+MOST_DRAWN = 4096
 
 
 class LayerPlan(NamedTuple):
@@ -46,19 +49,17 @@ def build_network(
     joined = 1 + model.embedding if isinstance(model, SetOdlConfig) else 0
     layers, trunk_size, class_size = _lay_out(plans, joined)
     heads = np.array([plan.has_head for plan in plans])
-    design = record(
-        DESIGN,
-        classes_start=trunk_size,
-        class_size=class_size,
-        inputs_start=trunk_size + capacity.outputs * class_size,
+    design = Design(
+        classes_start=int(trunk_size),
+        class_size=int(class_size),
         input_size=max((tiles_for(plan.units) for plan in plans if plan.inputs), default=1),
         pooled=joined > 0,
-        aux_layer=NO_LAYER,
+        aux_layer=model.aux_layer - 1 if isinstance(model, AuxDropConfig) else NO_LAYER,
+        aux_share=model.dropout if isinstance(model, AuxDropConfig) else 0.0,
+        log_beta=math.log(model.beta) if isinstance(model, Hedged) else 0.0,
+        alpha_floor=model.smoothing / int(heads.sum()) if isinstance(model, Hedged) else 0.0,
+        inputs_start=int(trunk_size + capacity.outputs * class_size),
     )
-    if isinstance(model, Hedged):
-        design.log_beta, design.alpha_floor = math.log(model.beta), model.smoothing / heads.sum()
-    if isinstance(model, AuxDropConfig):
-        design.aux_layer, design.aux_share = model.aux_layer - 1, model.dropout
     weights = zero_tiles(design.inputs_start + capacity.inputs * design.input_size)
     _draw_weights(weights, layers, joined, input_spread, design.inputs_start, capacity.inputs, seed)
     units = layers[-1].output + layers[-1].tiles
@@ -108,7 +109,11 @@ def _draw_weights(
     input_rows = weights[inputs_start:].reshape(inputs, -1)
 
     def draw(matrix: np.ndarray, spread: float) -> None:
-        matrix[:] = spread * random.standard_normal(matrix.shape, np.float32)
+        own, others = matrix[:MOST_DRAWN], matrix[MOST_DRAWN:]
+        own[:] = spread * random.standard_normal(own.shape, np.float32)
+        if others.size:
+            draws = spread * random.standard_normal(sum(others.shape) - 1, np.float32)
+            others[:] = sliding_window_view(draws, others.shape[1])
 
     for layer, fan_in in zip(layers, [joined, *layers["units"]], strict=False):
         if fan_in:

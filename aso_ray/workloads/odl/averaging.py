@@ -13,12 +13,18 @@ from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, rout
 from aso_ray.workloads.odl.examples import Example
 from aso_ray.workloads.odl.tiles import (
     LANES,
+    Tile,
     Tiles,
     filled,
+    first_lane,
     lane_sum,
     load,
     nonzero_lanes,
+    prefetch_tile,
+    smaller,
+    square_root,
     store,
+    tiles_for,
     zero_tiles,
 )
 
@@ -49,81 +55,137 @@ class Averaging(NamedTuple):
 
 
 class Touched(NamedTuple):
-    """The inputs that have a gradient, each once. Empty between steps."""
+    """The tiles that may have a gradient, each once. Empty between steps.
+
+    Each has a place in the queue, and one lane in each array of tiles, so that 64 strides are
+    worked out at once.
+    """
 
     queue: Record
-    inputs: NDArray[np.uint32]
-    queued: NDArray[np.bool_]
     rows: NDArray[np.uint32]
-    """During a step, the tiles that move."""
-    strides: NDArray[np.float32]
+    places: NDArray[np.uint32]
+    """For each tile, its place counted from 1, or 0."""
+    squares: Tiles
+    """The squared length of each one's gradient."""
+    steps: Tiles
+    powers: Tiles
+    strides: Tiles
+
+
+class Tempo(NamedTuple):
+    """The rate and the average start afresh at a change of concept, `calm` lessons ago."""
+
+    rate: np.float32
+    shrink: np.float32
+    calm: int
 
 
 def empty_averaging(tiles: int) -> Averaging:
     return Averaging(zero_tiles(tiles), np.zeros((tiles, 2), np.float32))
 
 
-def none_touched(inputs: int, tiles: int) -> Touched:
-    return Touched(
-        record(QUEUE),
-        np.zeros(inputs + 1, np.uint32),
-        np.zeros(inputs, np.bool_),
-        np.zeros(tiles, np.uint32),
-        np.zeros(tiles, np.float32),
-    )
+def none_touched(tiles: int) -> Touched:
+    rows, places = np.zeros((2, LANES * tiles_for(tiles + 1)), np.uint32)
+    return Touched(record(QUEUE), rows, places, *zero_tiles(4, tiles_for(tiles)))
 
 
 @inlined
-def touch(touched: Touched, example: Example) -> None:
+def tempo_at(full_rate: float, calm: int) -> Tempo:
+    rate = np.float32(full_rate / np.sqrt(1 + min(calm, RATE_FLOOR_AT) / RATE_PATIENCE))
+    return Tempo(rate, np.float32(1 - rate * WEIGHT_DECAY), calm)
+
+
+@inlined
+def enqueue(touched: Touched, length: int, row: int) -> tuple[int, int]:
+    """The tile's place, and the queue's new length, which the caller keeps in a register."""
+    known = touched.places[np.uint64(row)]
+    place = known - 1 if known else length
+    touched.rows[np.uint64(length)], touched.places[np.uint64(row)] = row, place + 1
+    return place, length + (known == 0)
+
+
+@inlined
+def touch_rows(touched: Touched, first: int, end: int) -> None:
+    length = touched.queue.length
+    for row in range(first, end):
+        _, length = enqueue(touched, length, row)
+    touched.queue.length = length
+
+
+@inlined
+def touch_inputs(touched: Touched, first_row: int, example: Example) -> None:
     length = touched.queue.length
     for index in example.inputs:
-        touched.inputs[length] = index
-        length += not touched.queued[index]
-        touched.queued[index] = True
+        _, length = enqueue(touched, length, first_row + index)
     touched.queue.length = length
 
 
 @routine
 def step_touched(
+    averaging: Averaging, touched: Touched, tempo: Tempo, weights: Tiles, gradient: Tiles
+) -> None:
+    """Step each touched tile, leaving no gradient behind."""
+    for place in range(touched.queue.length):
+        slope = load(gradient, touched.rows[place])
+        touched.squares[place // LANES, place % LANES] = lane_sum(slope * slope)
+    for group in range(find_strides(averaging, touched, tempo)):
+        lanes = moving_lanes(touched, group)
+        while lanes:
+            lane = first_lane(lanes)
+            lanes &= lanes - 1
+            row = touched.rows[group * LANES + lane]
+            move(averaging, touched, tempo, group, lane, load(gradient, row), weights)
+            store(gradient, row, filled(0.0))
+
+
+@inlined
+def find_strides(averaging: Averaging, touched: Touched, tempo: Tempo) -> int:
+    """From `touched.squares`. Empties the queue, and returns how many groups of 64 it filled."""
+    length, touched.queue.length = touched.queue.length, 0
+    for place in range(length):
+        row, group, lane = touched.rows[place], place // LANES, place % LANES
+        touched.places[row] = 0
+        touched.steps[group, lane] = averaging.paces[row, STEPS]
+        touched.powers[group, lane] = averaging.paces[row, POWER]
+        if averaging.paces[row, STEPS] < YOUNG:  # A rare input's average is not in the cache.
+            prefetch_tile(averaging.average, row)
+    for group in range(tiles_for(length)):
+        steps, power = load(touched.steps, group) + filled(1.0), load(touched.powers, group)
+        latest = (1 / LANES) * load(touched.squares, group)
+        power += (latest - power) / smaller(steps, filled(POWER_MEMORY))
+        store(touched.steps, group, steps)
+        store(touched.powers, group, power)
+        store(touched.strides, group, tempo.rate / square_root(power + filled(TINY)))
+    return tiles_for(length)
+
+
+@inlined
+def moving_lanes(touched: Touched, group: int) -> int:
+    """Those of a group that have a gradient. It can be asked only once in a step."""
+    lanes = nonzero_lanes(load(touched.squares, group))
+    store(touched.squares, group, filled(0.0))
+    return lanes
+
+
+@inlined
+def move(
     averaging: Averaging,
     touched: Touched,
-    trunk: int,
-    full_rate: float,
-    calm: int,
+    tempo: Tempo,
+    group: int,
+    lane: int,
+    slope: Tile,
     weights: Tiles,
-    gradient: Tiles,
 ) -> None:
-    """Step the first `trunk` tiles and each touched input's tile, leaving no gradient behind.
-
-    The rate and the average start afresh at a change of concept, `calm` lessons ago.
-    """
-    rate = np.float32(full_rate / np.sqrt(1 + min(calm, RATE_FLOOR_AT) / RATE_PATIENCE))
-    shrink = np.float32(1 - rate * WEIGHT_DECAY)
-    paces, rows, strides = averaging.paces, touched.rows, touched.strides
-    # Each tile's stride is a long chain of divisions. In a pass of their own, the chains overlap.
-    moving = 0
-    for place in range(trunk + touched.queue.length):
-        row = place
-        if place >= trunk:
-            row = trunk + touched.inputs[place - trunk]
-            touched.queued[row - trunk] = False
-        slope = load(gradient, row)
-        rows[moving], strides[moving] = row, lane_sum(slope * slope) / np.float32(LANES)
-        moving += nonzero_lanes(slope) != 0
-    for place in range(moving):
-        pace = paces[rows[place]]
-        pace[STEPS] += ONE
-        pace[POWER] += (strides[place] - pace[POWER]) / min(pace[STEPS], POWER_MEMORY)
-        strides[place] = rate / np.sqrt(pace[POWER] + TINY)
-    for place in range(moving):
-        row = rows[place]
-        store(weights, row, shrink * load(weights, row) - strides[place] * load(gradient, row))
-        store(gradient, row, filled(0.0))
-        if calm % AVERAGE_EVERY == 0:
-            _average_tile(averaging, row, calm, AVERAGE_EVERY, weights)
-        elif paces[row, STEPS] < YOUNG:
-            _average_tile(averaging, row, calm, 1, weights)
-    touched.queue.length = 0
+    row, calm = touched.rows[group * LANES + lane], tempo.calm
+    steps, power = touched.steps[group, lane], touched.powers[group, lane]
+    moved = tempo.shrink * load(weights, row) - touched.strides[group, lane] * slope
+    averaging.paces[row, STEPS], averaging.paces[row, POWER] = steps, power
+    store(weights, row, moved)
+    if calm % AVERAGE_EVERY == 0:
+        _average_tile(averaging, row, calm, AVERAGE_EVERY, weights)
+    elif steps < YOUNG:
+        _average_tile(averaging, row, calm, 1, weights)
 
 
 @routine

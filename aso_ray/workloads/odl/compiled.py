@@ -24,8 +24,8 @@ _STAMP = max(path.stat().st_mtime for path in _SOURCES)
 
 
 def kernel(function: Function) -> Function:
-    """An entry point from Python, cached on disk."""
-    dispatcher: Any = njit(cache=True, **_OPTIONS)(function)
+    """An entry point from Python, cached on disk. It lets other threads run, to read ahead."""
+    dispatcher: Any = njit(cache=True, nogil=True, forceinline=True, **_OPTIONS)(function)
     # Numba watches only the entry point's own file, and would miss an edit to a routine it calls.
     dispatcher._cache._cache_file._source_stamp = _STAMP
     return dispatcher

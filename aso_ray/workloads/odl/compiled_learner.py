@@ -14,7 +14,8 @@ from aso_ray.workloads.odl.arrays import as_kernel_input, leaves
 from aso_ray.workloads.odl.config import AuxDropConfig, NetworkConfig, StackConfig
 from aso_ray.workloads.odl.desk import Capacity, Records
 from aso_ray.workloads.odl.examples import Shelf
-from aso_ray.workloads.odl.stack import EXPERTS, Stack, build_stack
+from aso_ray.workloads.odl.pinned import Pinned
+from aso_ray.workloads.odl.stack import EXPERTS, FIRST_CAPACITY, Stack, build_stack
 from aso_ray.workloads.odl.stack_inputs import most_inputs
 from aso_ray.workloads.odl.stepping import fresh_optimizer, sweep
 from aso_ray.workloads.odl.table_learner import Problem, TableLearner
@@ -34,21 +35,31 @@ class CompiledLearner(TableLearner):
         if isinstance(model, AuxDropConfig):
             most = model.base_features + model.aux_units
             self._allocate(Capacity(features=most, inputs=most))
-        self._no_records = self._unseated(Rows.empty())
+        elif isinstance(model, StackConfig):
+            self._allocate(FIRST_CAPACITY)
+        self._no_records = Pinned(self._unseated(Rows.empty()))
 
     def follow(self, samples: Rows, chain: Chain) -> Floats:
         self._receive(samples, chain.store)
-        steps = _steps(chain.updates, chain.arrived)
-        row, index, need = self._run(self._latest, steps, 0, 0)
+        steps = pinned_steps(chain.updates, chain.arrived)
+        row, index = self.proceed(Pinned(self._latest), steps, 0, 0)
         while row < len(samples):
-            self._grow(need)
-            row, index, need = self._run(self._latest, steps, row, index)
-        return steps.losses
+            row, index = self.proceed(Pinned(self._latest), steps, row, index)
+        return steps.value.losses
+
+    def proceed(
+        self, records: Pinned[Records], steps: Pinned[loop.Steps], row: int, index: int
+    ) -> tuple[int, int]:
+        """Returns the record and the update to go on from. Short of the end, it has grown."""
+        row, index, need = loop.run(self.pinned, records, steps, row, index)
+        if row < len(records.value.labels):
+            self._grow(Capacity(*need))
+        return row, index
 
     def step(self, updates: Updates, index: int) -> float:
-        steps = _steps(updates, np.zeros(index + 1, np.int64))
-        self._run(self._no_records, steps, 0, index)
-        return float(steps.losses[index])
+        steps = pinned_steps(updates, np.zeros(index + 1, np.int64))
+        self.proceed(self._no_records, steps, 0, index)
+        return float(steps.value.losses[index])
 
     def score(self, updates: Updates, index: int) -> float:
         desk, optimizer, updates = self.desk, self.optimizer, _writable(updates)
@@ -76,7 +87,7 @@ class CompiledLearner(TableLearner):
             f"hedge/depth_{depth}": alpha for depth, alpha in depths if alpha
         }
         if self.stack:
-            shares = zip(EXPERTS, self.stack.mixer.weights.tolist(), strict=True)
+            shares = zip(EXPERTS, self.stack.mixer.weights.tolist(), strict=False)
             gauges |= {f"mixer/{expert}": share for expert, share in shares}
             gauges["drift/alarms"] = float(self.stack.drift.alarms)
         return gauges
@@ -85,18 +96,10 @@ class CompiledLearner(TableLearner):
         empty_batch = Updates.plain(np.empty((1, 0), np.int64), np.zeros(1, np.int64))
         self.attempt(empty_batch, 0, None)
 
-    def _run(
-        self, records: Records, steps: loop.Steps, row: int, index: int
-    ) -> tuple[int, int, Capacity]:
-        model = self.net, self.stack, self.optimizer
-        return loop.run(*model, self.desk, self.capacity, records, steps, row, index)
-
     def _predict_all(self, records: Records, shelf: Shelf) -> None:
-        loop.predict_all(self.net, self.stack, self.desk, records, shelf)
-        if self.stack:
-            self.stack.opinions[-1] = 0
+        loop.predict_all(self.pinned, Pinned(records), Pinned(shelf))
 
-    def _width_for(self, features: int) -> int:
+    def width_for(self, features: int) -> int:
         return most_inputs(features) if self.stack else features
 
     def _allocate(self, capacity: Capacity) -> None:
@@ -106,6 +109,7 @@ class CompiledLearner(TableLearner):
         else:
             self.net = build_network(self.model, capacity, self.problem.seed)
         self.optimizer = fresh_optimizer(self.setup.rule, self.net)
+        self.pinned = Pinned(loop.Model(self.net, self.stack, self.optimizer, self.desk, capacity))
 
     def _arrays(self) -> Arrays:
         arrays: Arrays = {
@@ -116,7 +120,8 @@ class CompiledLearner(TableLearner):
         }
         arrays |= leaves("layers", self.net.layers)
         if self.stack:
-            arrays |= leaves("stack", self.stack, skip="touched")
+            self.stack.opinions[-1] = 0  # The spare seat
+            arrays |= leaves("stack", self.stack, skip="scratch")
         return super()._arrays() | arrays
 
     def _grow(self, need: Capacity) -> None:
@@ -144,5 +149,5 @@ def _writable(updates: Updates) -> Updates:
     return Updates(*map(as_kernel_input, updates))
 
 
-def _steps(updates: Updates, arrived: Ints) -> loop.Steps:
-    return loop.Steps(_writable(updates), as_kernel_input(arrived), np.empty(len(arrived)))
+def pinned_steps(updates: Updates, arrived: Ints) -> Pinned[loop.Steps]:
+    return Pinned(loop.Steps(_writable(updates), as_kernel_input(arrived), np.empty(len(arrived))))

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from aso_ray.plan import Floats
 from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, routine
 from aso_ray.workloads.odl.desk import Capacity
-from aso_ray.workloads.odl.examples import Example
+from aso_ray.workloads.odl.examples import Example, Shelf
 from aso_ray.workloads.odl.stack_inputs import CHANGE, CONSTANT, KNOT, VALUE, Encoder
 from aso_ray.workloads.odl.task import clipped, link, wanted
+from aso_ray.workloads.odl.tiles import OCTET, add_octet, aligned_zeros
 
 MOST_COUPLED = 128
 DIAGONAL = -1
@@ -54,10 +55,21 @@ def empty_filter(capacity: Capacity, prior: float, drift: float) -> Filter:
         np.zeros(capacity.inputs),
         np.zeros(capacity.inputs, np.int32),
         np.zeros(MOST_COUPLED, np.int32),
-        np.zeros((MOST_COUPLED, MOST_COUPLED)),
-        np.zeros(MOST_COUPLED),
+        aligned_zeros((MOST_COUPLED, MOST_COUPLED)),
+        aligned_zeros((MOST_COUPLED,)),
         np.zeros(capacity.outputs),
     )
+
+
+@inlined
+def without_knots(encoder: Encoder, example: Example, spare: Shelf) -> Example:
+    """Most inputs are knots, which have no weight in a filter."""
+    inputs, values, size = spare.inputs[0], spare.values[0], np.uint64(0)
+    for entry in range(len(example.inputs)):
+        index = example.inputs[entry]
+        inputs[size], values[size] = index, example.values[entry]
+        size += np.uint64(encoder.kinds[index] != KNOT)
+    return Example(inputs[:size], values[:size], example.label)
 
 
 @inlined
@@ -91,8 +103,9 @@ def linearize(state: Record, task: Record, label: float, outputs: Floats) -> flo
 
 @inlined
 def add_multiple(target: Floats, factor: float, source: Floats, size: int) -> None:
-    for place in range(np.uint64(size)):
-        target[place] += factor * source[place]
+    """Both arrays go on with zeros past `size`, to a whole number of octets."""
+    for octet in range((size + OCTET - 1) // OCTET):
+        add_octet(target, octet, factor, source)
 
 
 @inlined

@@ -70,8 +70,10 @@ def affine_backward(
     activations: Tiles,
     deltas: Tiles,
     target: Tiles,
+    matrix: bool,
 ) -> None:
-    """Given δ for one tile of W·h + b, add h·δᵀ to `target` and Wᵀ·δ to the source's deltas."""
+    """Given δ for one tile of W·h + b, add Wᵀ·δ to the source's deltas, and to `target` δ and,
+    with `matrix`, h·δᵀ."""
     add_to(target, layer.bias + part, delta)
     size = layer.tiles
     for source in range(layer.source_tiles):
@@ -82,7 +84,8 @@ def affine_backward(
             lane = first_lane(lanes)
             lanes &= lanes - 1
             passed[lane] += lane_sum(load(weights, rows + lane * size) * delta)
-            add_to(target, rows + lane * size, below[lane] * delta)
+            if matrix:
+                add_to(target, rows + lane * size, below[lane] * delta)
 
 
 @inlined

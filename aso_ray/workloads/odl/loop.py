@@ -13,6 +13,7 @@ from aso_ray.workloads.odl.desk import Capacity, Desk, Records, announce, encode
 from aso_ray.workloads.odl.examples import Shelf, example_at
 from aso_ray.workloads.odl.late_labels import NO_SEAT
 from aso_ray.workloads.odl.network import Network, forward, link_heads, vote
+from aso_ray.workloads.odl.pinned import Pinned, unpin
 from aso_ray.workloads.odl.stack import Stack, absorb, consult, widened
 from aso_ray.workloads.odl.stack_inputs import expand
 from aso_ray.workloads.odl.stepping import Optimizer, step
@@ -25,8 +26,38 @@ class Steps(NamedTuple):
     losses: Floats
 
 
+class Model(NamedTuple):
+    net: Network
+    stack: Stack | None
+    optimizer: Optimizer
+    desk: Desk
+    capacity: Capacity
+
+
 @kernel
 def run(
+    model: Pinned[Model], records: Pinned[Records], steps: Pinned[Steps], row: int, index: int
+) -> tuple[int, int, tuple[int, ...]]:
+    """Go on from record `row` and update `index`, to the end or to a record that does not fit.
+
+    Returns the record and the update at which it stopped, and the Capacity that it needs.
+    """
+    net, stack, optimizer, desk, capacity = unpin(model)
+    row, index, need = _run(
+        net, stack, optimizer, desk, capacity, unpin(records), unpin(steps), row, index
+    )
+    return row, index, need[:]  # A plain tuple is much quicker to hand over.
+
+
+@kernel
+def predict_all(model: Pinned[Model], records: Pinned[Records], shelf: Pinned[Shelf]) -> None:
+    net, stack, _optimizer, desk, _capacity = unpin(model)
+    for row in range(len(unpin(records).labels)):
+        _predict(net, stack, desk, unpin(records), row, unpin(shelf), NO_SEAT, False)
+
+
+@inlined
+def _run(
     net: Network,
     stack: Stack | None,
     optimizer: Optimizer,
@@ -37,10 +68,6 @@ def run(
     row: int,
     index: int,
 ) -> tuple[int, int, Capacity]:
-    """Go on from record `row` and update `index`, to the end or to a record that does not fit.
-
-    Returns the record and the update at which it stopped, and the capacity that it needs.
-    """
     while True:
         while index < len(steps.arrived) and steps.arrived[index] <= row:
             steps.losses[index] = step(
@@ -62,14 +89,6 @@ def run(
         if stack is not None and seat != NO_SEAT:
             absorb(stack, net, desk, seat)
         row += 1
-
-
-@kernel
-def predict_all(
-    net: Network, stack: Stack | None, desk: Desk, records: Records, shelf: Shelf
-) -> None:
-    for row in range(len(records.labels)):
-        _predict(net, stack, desk, records, row, shelf, NO_SEAT, False)
 
 
 @inlined

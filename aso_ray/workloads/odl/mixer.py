@@ -11,6 +11,7 @@ import numpy as np
 from aso_ray.plan import Floats
 from aso_ray.workloads.odl.compiled import Record, inlined, record, routine
 from aso_ray.workloads.odl.kalman import FILTER, add_multiple, downdate, linearize
+from aso_ray.workloads.odl.tiles import OCTET, aligned_zeros
 
 # The variance of the mixer's weights at first, and what they regain at each lesson.
 PRIOR = 0.03
@@ -27,38 +28,42 @@ class Mixer(NamedTuple):
 
 
 def first_mixer(weights: list[float], outputs: int) -> Mixer:
+    """The vectors are padded with zeros to one octet."""
     experts = len(weights)
-    state, covariance = record(FILTER, noise=1.0), PRIOR * np.eye(experts)
-    return Mixer(
-        state,
-        np.array(weights),
-        covariance,
+    mixer = Mixer(
+        record(FILTER, noise=1.0),
+        aligned_zeros((OCTET,)),
+        aligned_zeros((experts, OCTET)),
         np.zeros(experts),
-        np.zeros(experts),
+        aligned_zeros((OCTET,)),
         np.zeros(outputs),
     )
+    mixer.weights[:experts] = weights
+    np.fill_diagonal(mixer.covariance, PRIOR)
+    return mixer
 
 
 @inlined
 def reopen(mixer: Mixer, lateness: int) -> None:
     """After a change of concept, whom to trust is an open question again. The later the labels,
     the less so: a quick mixer would chase whoever was right `lateness` rows ago."""
-    for expert in range(len(mixer.weights)):
+    for expert in range(len(mixer.covariance)):
         mixer.covariance[expert, expert] += PRIOR / (1 + lateness) ** 2
 
 
 @inlined
 def mix(weights: Floats, task: Record, opinions: Floats, outputs: Floats) -> None:
     for output in range(task.outputs):
-        outputs[output] = 0.0
-        for expert in range(len(weights)):
-            outputs[output] += weights[expert] * opinions[expert, output]
+        total = 0.0
+        for expert in range(len(opinions)):
+            total += weights[expert] * opinions[expert, output]
+        outputs[output] = total
 
 
 @routine
 def update_mixer(mixer: Mixer, task: Record, opinions: Floats, label: float) -> None:
     """The curvature is taken as the gradient's outer product, as in an online Newton step."""
-    experts, gradient, gain = len(mixer.weights), mixer.gradient, mixer.gain
+    experts, gradient, gain = len(opinions), mixer.gradient, mixer.gain
     mix(mixer.weights, task, opinions, mixer.slopes)
     linearize(mixer.state, task, label, mixer.slopes)
     for expert in range(experts):

@@ -6,13 +6,11 @@
 """
 
 import math
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from aso_ray.plan import Floats
 from aso_ray.workloads.odl.aux_drop import drop_units
-from aso_ray.workloads.odl.compiled import Record, fields, inlined, routine
+from aso_ray.workloads.odl.compiled import Record, inlined
 from aso_ray.workloads.odl.examples import Example
 from aso_ray.workloads.odl.layers import (
     NO_HEAD,
@@ -29,24 +27,28 @@ from aso_ray.workloads.odl.tiles import Tiles, filled, load, store, where_positi
 
 NO_LAYER = -1
 
-# The weights are the layers', then a block of tiles for each class, then one for each input.
-# A class's block starts with a tile of biases, one lane for each layer.
-DESIGN = fields(
-    classes_start=np.int64,
-    class_size=np.int64,
-    inputs_start=np.int64,
-    input_size=np.int64,
-    pooled=np.bool_,  # layer 0 is the φ of a set input
-    aux_layer=np.int64,  # the layer that Aux-Drop thins, or NO_LAYER
-    aux_share=np.float64,
-    log_beta=np.float64,
-    alpha_floor=np.float64,
-)
+
+class Design(NamedTuple):
+    """The weights are the layers', then a block of tiles for each class, then one for each input.
+    A class's block starts with a tile of biases, one lane for each layer."""
+
+    classes_start: int
+    class_size: int
+    input_size: int
+    pooled: bool
+    """Layer 0 is the φ of a set input."""
+    aux_layer: int
+    """The layer that Aux-Drop thins, or NO_LAYER."""
+    aux_share: float
+    log_beta: float
+    alpha_floor: float
+    inputs_start: int
 
 
 class Network(NamedTuple):
-    design: Record
-    layers: np.ndarray
+    design: Design
+    layers: Any
+    """A LAYER for each."""
     weights: Tiles
     alphas: Floats
     """Each layer's hedge weight: zero for one without a head."""
@@ -59,37 +61,47 @@ class Network(NamedTuple):
 
 
 @inlined
-def input_row(design: Record, index: int) -> int:
+def input_row(design: Design, index: int) -> int:
     return design.inputs_start + index * design.input_size
 
 
 @inlined
-def class_row(design: Record, output: int) -> int:
+def class_row(design: Design, output: int) -> int:
     return design.classes_start + output * design.class_size
 
 
-@routine
+@inlined
 def forward(net: Network, weights: Tiles, task: Record, example: Example, key: int) -> None:
     """Leave each head's raw output in `net.outputs`. `key` draws the units to drop, if any."""
-    design, activations = net.design, net.activations
-    if design.pooled:
-        pool(net.layers[0], design.inputs_start, weights, activations, example)
-    for depth in range(int(design.pooled), len(net.layers)):
-        layer = net.layers[depth]
-        for part in range(layer.tiles):
-            total = affine(layer, part, weights, activations)
-            for entry in range(len(example.inputs) if layer.end_input else 0):
-                index = example.inputs[entry]
-                if layer.first_input <= index < layer.end_input:
-                    total += example.values[entry] * load(weights, input_row(design, index) + part)
-            store(activations, layer.output + part, relu(total))
-        if depth == design.aux_layer:
-            drop_units(layer, design.aux_share, task, example, key, net.gates, activations)
-        if layer.head != NO_HEAD:
-            for output in range(task.outputs):
-                row = class_row(design, output)
-                logit = head(layer, row + layer.head, weights, activations)
-                net.outputs[depth, output] = logit + weights[row, depth]
+    if net.design.pooled:
+        pool(net.layers[0], net.design.inputs_start, weights, net.activations, example)
+    for depth in range(int(net.design.pooled), len(net.layers)):
+        activate(net, depth, weights, example)
+        if depth == net.design.aux_layer:
+            share = net.design.aux_share
+            drop_units(net.layers[depth], share, task, example, key, net.gates, net.activations)
+        read_head(net, depth, weights, task)
+
+
+@inlined
+def activate(net: Network, depth: int, weights: Tiles, example: Example) -> None:
+    layer = net.layers[depth]
+    for part in range(layer.tiles):
+        total = affine(layer, part, weights, net.activations)
+        for entry in range(len(example.inputs) if layer.end_input else 0):
+            index = example.inputs[entry]
+            if layer.first_input <= index < layer.end_input:
+                total += example.values[entry] * load(weights, input_row(net.design, index) + part)
+        store(net.activations, layer.output + part, relu(total))
+
+
+@inlined
+def read_head(net: Network, depth: int, weights: Tiles, task: Record) -> None:
+    layer = net.layers[depth]
+    for output in range(task.outputs if layer.head != NO_HEAD else 0):
+        row = class_row(net.design, output)
+        logit = head(layer, row + layer.head, weights, net.activations)
+        net.outputs[depth, output] = logit + weights[row, depth]
 
 
 @inlined
@@ -119,33 +131,49 @@ def add_losses(net: Network, task: Record, label: float, share: float, losses: F
     return total
 
 
-@routine
+@inlined
 def backward(net: Network, task: Record, example: Example, scale: float, target: Tiles) -> None:
     """Add `scale`·∇ Σ α⁽ˡ⁾·loss⁽ˡ⁾ to `target`, after `link_heads`."""
-    design, weights, activations, deltas = net.design, net.weights, net.activations, net.deltas
+    design, deltas = net.design, net.deltas
     for row in range(len(deltas)):
         store(deltas, row, filled(0.0))
     for depth in range(len(net.layers) - 1, int(design.pooled) - 1, -1):
-        layer = net.layers[depth]
-        for output in range(task.outputs if layer.head != NO_HEAD else 0):
-            row = class_row(design, output)
-            slope = slope_of(task, net.outputs[depth], example.label, output)
-            slope *= scale * net.alphas[depth]
-            head_backward(layer, row + layer.head, slope, weights, activations, deltas, target)
-            target[row, depth] += slope
-        for part in range(layer.tiles):
-            place = layer.output + part
-            delta = where_positive(load(activations, place), load(deltas, place))
-            if depth == design.aux_layer:
-                delta = load(net.gates, part) * delta
-            affine_backward(layer, part, delta, weights, activations, deltas, target)
-            for entry in range(len(example.inputs) if layer.end_input else 0):
-                index = example.inputs[entry]
-                if layer.first_input <= index < layer.end_input:
-                    add_to(target, input_row(design, index) + part, example.values[entry] * delta)
+        blame_head(net, depth, task, example.label, scale, target)
+        blame_layer(net, depth, example, target, True)
     if design.pooled:
-        phi = net.layers[0]
-        pool_backward(phi, design.inputs_start, weights, activations, deltas, example, target)
+        phi, embeddings = net.layers[0], design.inputs_start
+        pool_backward(phi, embeddings, net.weights, net.activations, deltas, example, target)
+
+
+@inlined
+def blame_head(
+    net: Network, depth: int, task: Record, label: float, scale: float, target: Tiles
+) -> None:
+    """The backward pass of `read_head`."""
+    layer, weights, activations = net.layers[depth], net.weights, net.activations
+    for output in range(task.outputs if layer.head != NO_HEAD else 0):
+        row = class_row(net.design, output)
+        slope = slope_of(task, net.outputs[depth], label, output) * (scale * net.alphas[depth])
+        head_backward(layer, row + layer.head, slope, weights, activations, net.deltas, target)
+        target[row, depth] += slope
+
+
+@inlined
+def blame_layer(net: Network, depth: int, example: Example, target: Tiles, matrix: bool) -> None:
+    """The backward pass of `activate`. It leaves the layer's δ in `net.deltas`, and without
+    `matrix` adds only the bias's gradient to `target`."""
+    layer, activations, deltas = net.layers[depth], net.activations, net.deltas
+    for part in range(layer.tiles):
+        place = layer.output + part
+        delta = where_positive(load(activations, place), load(deltas, place))
+        if depth == net.design.aux_layer:
+            delta = load(net.gates, part) * delta
+        store(deltas, place, delta)
+        affine_backward(layer, part, delta, net.weights, activations, deltas, target, matrix)
+        for entry in range(len(example.inputs) if matrix and layer.end_input else 0):
+            index = example.inputs[entry]
+            if layer.first_input <= index < layer.end_input:
+                add_to(target, input_row(net.design, index) + part, example.values[entry] * delta)
 
 
 @inlined

@@ -64,15 +64,28 @@ def keep(replay: Replay, example: Example) -> None:
 
 
 @inlined
-def recall(replay: Replay, reach: int, draw: float) -> Example:
-    """One of the last `reach` lessons. Squaring the uniform `draw` favours the recent ones."""
+def choose(replay: Replay, reach: int, draw: float) -> int:
+    """The place of one of the last `reach` lessons. Squaring the uniform `draw` favours the recent
+    ones."""
     cursor = replay.cursor
     age = int(min(reach, cursor.kept - cursor.oldest) * draw**2)
-    return _example(replay, replay.lessons[(cursor.kept - 1 - age) % MOST_LESSONS])
+    return (cursor.kept - 1 - age) % MOST_LESSONS
 
 
 @inlined
-def fetch_ahead(example: Example) -> None:
+def recall(replay: Replay, place: int) -> Example:
+    return _example(replay, replay.lessons[place])
+
+
+@inlined
+def fetch_place(replay: Replay, place: int) -> None:
+    """And the next one, to which a choice moves when one more lesson is kept."""
+    for offset in 0, 2 * replay.lessons.itemsize - 1:
+        prefetch(replay.lessons.ctypes.data + np.uintp(place * replay.lessons.itemsize + offset))
+
+
+@inlined
+def fetch_example(example: Example) -> None:
     for offset in range(0, example.inputs.itemsize * len(example.inputs) + CACHE_LINE, CACHE_LINE):
         prefetch(example.inputs.ctypes.data + np.uintp(offset))
         prefetch(example.values.ctypes.data + np.uintp(offset))

@@ -65,7 +65,7 @@ def pool_backward(
         for part in range(phi.tiles):
             gate = affine(phi, part, weights, activations)
             delta = where_positive(gate, share * load(deltas, phi.output + part))
-            affine_backward(phi, part, delta, weights, activations, deltas, deltas)
+            affine_backward(phi, part, delta, weights, activations, deltas, deltas, True)
         deltas[phi.source, 0] = 0
         add_to(target, embeddings + index, load(deltas, phi.source))
     for row in range(phi.source):

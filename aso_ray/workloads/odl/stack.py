@@ -9,40 +9,40 @@ from typing import NamedTuple
 import numpy as np
 
 from aso_ray.plan import Floats
-from aso_ray.randomness import uniform
 from aso_ray.workloads.odl.absence import Absence, empty_absence, weigh_absence
-from aso_ray.workloads.odl.architecture import build_network
-from aso_ray.workloads.odl.aux_drop import NO_KEY
 from aso_ray.workloads.odl.averaging import (
     Averaging,
     Touched,
     empty_averaging,
     none_touched,
-    touch,
 )
 from aso_ray.workloads.odl.compiled import Record, inlined, record
-from aso_ray.workloads.odl.config import OdlConfig
 from aso_ray.workloads.odl.desk import Capacity, Desk
 from aso_ray.workloads.odl.drift import DRIFT, watch
-from aso_ray.workloads.odl.examples import Example, example_at
+from aso_ray.workloads.odl.examples import Example, Shelf, empty_shelf, example_at
+from aso_ray.workloads.odl.factors import Factors, no_factors
 from aso_ray.workloads.odl.history import History, empty_history, remember_label
-from aso_ray.workloads.odl.kalman import Filter, empty_filter, filter_outputs, update_filter
+from aso_ray.workloads.odl.kalman import (
+    Filter,
+    empty_filter,
+    filter_outputs,
+    update_filter,
+    without_knots,
+)
 from aso_ray.workloads.odl.mixer import Mixer, first_mixer, mix, reopen, update_mixer
-from aso_ray.workloads.odl.network import Network, backward, forward, link_heads
+from aso_ray.workloads.odl.network import Network, activate, read_head
 from aso_ray.workloads.odl.replay import (
+    FEWEST_ENTRIES,
     Replay,
     empty_replay,
     entries_needed,
-    fetch_ahead,
     keep,
-    recall,
 )
 from aso_ray.workloads.odl.stack_inputs import Encoder, empty_encoder, most_inputs
+from aso_ray.workloads.odl.stack_network import Passes, empty_passes, pass_of, stack_network
 from aso_ray.workloads.odl.task import link, wanted
-from aso_ray.workloads.odl.tiles import LANES, Tiles
 
 RATE = 0.005
-REPLAYS = 4
 ECHO_DECAY = 0.8
 
 # The mixer's experts, and the weights that they start with.
@@ -55,6 +55,20 @@ EXPERTS = {
     "head_2": 0.2,
 }
 STEADY, AGILE, ECHO, LIVE, HEAD_1, HEAD_2 = range(len(EXPERTS))
+
+
+# Room for a narrow table from the start, since each growth costs as much as 300 rows.
+FIRST_CAPACITY = Capacity(16, 2, 128, most_inputs(16), FEWEST_ENTRIES)
+
+
+class Scratch(NamedTuple):
+    """Holds nothing from one record to the next."""
+
+    touched: Touched
+    passes: Passes
+    factors: Factors
+    linear: Shelf
+    """One place, for an example as the filters see it."""
 
 
 class Stack(NamedTuple):
@@ -70,12 +84,12 @@ class Stack(NamedTuple):
     drift: Record
     replay: Replay
     averaging: Averaging
-    touched: Touched
+    scratch: Scratch
 
 
 def build_stack(capacity: Capacity, seats: int, seed: int) -> tuple[Network, Stack]:
-    net = build_network(OdlConfig(layers=2, width=LANES), capacity, seed, input_spread=0.1)
-    net.layers[0].end_input = 0  # `absorb` lets inputs in.
+    net = stack_network(capacity, seed)
+    tiles = len(net.weights)
     return net, Stack(
         empty_encoder(capacity),
         empty_history(capacity.features),
@@ -87,8 +101,13 @@ def build_stack(capacity: Capacity, seats: int, seed: int) -> tuple[Network, Sta
         np.zeros((seats + 1, len(EXPERTS), capacity.outputs)),
         record(DRIFT),
         empty_replay(capacity.replayed),
-        empty_averaging(len(net.weights)),
-        none_touched(capacity.inputs, len(net.weights)),
+        empty_averaging(tiles),
+        Scratch(
+            none_touched(tiles),
+            empty_passes(capacity.outputs),
+            no_factors(capacity.inputs),
+            empty_shelf(1, capacity.inputs + 1),
+        ),
     )
 
 
@@ -107,17 +126,23 @@ def consult(
     stack: Stack, net: Network, task: Record, example: Example, seat: int, prediction: Floats
 ) -> None:
     """Note each expert's opinion at `seat`, and mix them into `prediction`."""
-    opinions = stack.opinions[seat]
-    filter_outputs(stack.steady.weights, task, example, opinions[STEADY])
-    filter_outputs(stack.agile.weights, task, example, opinions[AGILE])
-    forward(net, net.weights, task, example, NO_KEY)
+    opinions, average = stack.opinions[seat], stack.averaging.average
+    live, averaged = pass_of(net, stack.scratch.passes, 0), pass_of(net, stack.scratch.passes, 1)
+    activate(live, 0, net.weights, example)
+    activate(averaged, 0, average, example)
+    linear = without_knots(stack.encoder, example, stack.scratch.linear)
+    activate(live, 1, net.weights, example)
+    activate(averaged, 1, average, example)
+    filter_outputs(stack.steady.weights, task, linear, opinions[STEADY])
+    filter_outputs(stack.agile.weights, task, linear, opinions[AGILE])
+    read_head(live, 1, net.weights, task)
+    read_head(averaged, 0, average, task)
+    read_head(averaged, 1, average, task)
     for output in range(task.outputs):
         opinions[ECHO, output] = stack.echo[output]
-        opinions[LIVE, output] = net.outputs[1, output]
-    forward(net, stack.averaging.average, task, example, NO_KEY)
-    for output in range(task.outputs):
-        opinions[HEAD_1, output] = net.outputs[0, output]
-        opinions[HEAD_2, output] = net.outputs[1, output]
+        opinions[LIVE, output] = live.outputs[1, output]
+        opinions[HEAD_1, output] = averaged.outputs[0, output]
+        opinions[HEAD_2, output] = averaged.outputs[1, output]
     mix(stack.mixer.weights, task, opinions, prediction)
     link(task, prediction)
 
@@ -135,30 +160,11 @@ def absorb(stack: Stack, net: Network, desk: Desk, seat: int) -> None:
     if watch(stack.drift, miss):
         reopen(stack.mixer, task.rows - desk.arrivals[seat])
     update_mixer(stack.mixer, task, stack.opinions[seat], lesson.label)
-    update_filter(stack.steady, stack.encoder, task, lesson)
-    update_filter(stack.agile, stack.encoder, task, lesson)
+    linear = without_knots(stack.encoder, lesson, stack.scratch.linear)
+    update_filter(stack.steady, stack.encoder, task, linear)
+    update_filter(stack.agile, stack.encoder, task, linear)
     remember_label(stack.history, task, desk.tally.released, lesson.label)
     weigh_absence(stack.absence, task, desk.tally.released, seat, lesson.label)
     keep(stack.replay, lesson)
     # Until now, a new input's random first weights were kept out of the predictions.
     net.layers[0].end_input = stack.encoder.assigned.inputs
-
-
-@inlined
-def prepare_rehearsal(stack: Stack, key: int) -> None:
-    """The replay is too large for the CPU's cache, so its reads are started early."""
-    for index in range(REPLAYS):
-        fetch_ahead(recall(stack.replay, stack.drift.calm, uniform(key, index)))
-
-
-@inlined
-def rehearse(
-    stack: Stack, net: Network, task: Record, batch: int, key: int, gradient: Tiles
-) -> None:
-    """Add the gradient of REPLAYS remembered lessons for each of the method's `batch`."""
-    for index in range(REPLAYS * batch):
-        example = recall(stack.replay, stack.drift.calm, uniform(key, index))
-        forward(net, net.weights, task, example, NO_KEY)
-        link_heads(net, task)
-        backward(net, task, example, 1 / batch, gradient)
-        touch(stack.touched, example)

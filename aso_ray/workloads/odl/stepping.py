@@ -8,11 +8,18 @@ import numpy as np
 from aso_ray.optim.rules import TOTALS, Rule, descend
 from aso_ray.plan import Floats, Ints, Updates
 from aso_ray.randomness import derive
-from aso_ray.workloads.odl.averaging import average_all, step_touched, touch
+from aso_ray.workloads.odl.averaging import (
+    average_all,
+    step_touched,
+    tempo_at,
+    touch_inputs,
+    touch_rows,
+)
 from aso_ray.workloads.odl.compiled import Record, allocating, inlined, kernel, routine
 from aso_ray.workloads.odl.examples import Shelf, example_at
 from aso_ray.workloads.odl.network import Network, add_losses, backward, forward, hedge, link_heads
-from aso_ray.workloads.odl.stack import Stack, prepare_rehearsal, rehearse
+from aso_ray.workloads.odl.rehearsal import anticipate, rehearse, step_on_one
+from aso_ray.workloads.odl.stack import Stack
 from aso_ray.workloads.odl.task import chance_loss
 from aso_ray.workloads.odl.tiles import Tiles, filled, store, zero_tiles
 
@@ -93,7 +100,14 @@ def step(
     if not count:
         return chance_loss(task)
     if stack is not None:
-        prepare_rehearsal(stack, updates.keys[index])
+        key = updates.keys[index]
+        anticipate(stack, updates.keys[min(index + 1, len(updates.keys) - 1)])
+        if optimizer.plain and len(members) == 1 and updates.batch_weights[first] == 1:
+            lesson = example_at(slots, members[0])
+            loss = step_on_one(stack, net, task, lesson, key, rate, gradient, optimizer.losses)
+            if math.isfinite(loss):
+                hedge(net, optimizer.losses)
+            return loss
     # On one example, bare SGD needs no gradient buffer: the backward pass moves the weights.
     fused = stack is None and optimizer.plain and count == 1
     scale, target = (-rate, net.weights) if fused else (1.0, gradient)
@@ -103,14 +117,17 @@ def step(
         return loss
     if stack is not None:
         rehearse(stack, net, task, count, updates.keys[index], gradient)
+        touched, trunk = stack.scratch.touched, net.design.inputs_start
+        touch_rows(touched, 0, trunk)
         for slot in members:
-            touch(stack.touched, example_at(slots, slot))
+            touch_inputs(touched, trunk, example_at(slots, slot))
         if not optimizer.plain:
             _descend(optimizer, net.weights)
             average_all(stack.averaging, stack.drift.calm, net.weights)
         # After another rule's step no gradient is left, and this only empties the queue.
-        trunk, calm = net.design.inputs_start, stack.drift.calm
-        step_touched(stack.averaging, stack.touched, trunk, rate, calm, net.weights, gradient)
+        step_touched(
+            stack.averaging, touched, tempo_at(rate, stack.drift.calm), net.weights, gradient
+        )
     elif not fused:
         _descend(optimizer, net.weights)
     hedge(net, optimizer.losses)

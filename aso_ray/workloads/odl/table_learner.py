@@ -61,8 +61,7 @@ class TableLearner(Learner):
     def predict(self, rows: Rows) -> Predictions:
         """What `ingest` would say of each row if it came next. Reads no label, changes nothing."""
         records = self._unseated(rows)
-        self._predict_all(records, empty_shelf(1, self._width_for(rows.sizes.max(initial=0))))
-        self.desk.features[-1] = 0  # The spare statistics must not pass for a new feature's.
+        self._predict_all(records, empty_shelf(1, self.width_for(rows.sizes.max(initial=0))))
         return self._predictions_in(records)
 
     def gauges(self) -> dict[str, float]:
@@ -101,7 +100,8 @@ class TableLearner(Learner):
     def _predict_all(self, records: Records, shelf: Shelf) -> None:
         """Predict each record without learning, using the one place of `shelf`."""
 
-    def _width_for(self, features: int) -> int:
+    def width_for(self, features: int) -> int:
+        """The most inputs that a row of so many features can make."""
         return features
 
     def _allocate(self, capacity: Capacity) -> None:
@@ -117,6 +117,7 @@ class TableLearner(Learner):
 
     def _arrays(self) -> Arrays:
         """All the state but the slots: live views, where it is in NumPy. A model extends this."""
+        self.desk.features[-1] = 0  # The spare statistics must not pass for a new feature's.
         return dict(leaves("desk", self.desk, skip="slots"))
 
     def _take_over(self, arrays: Arrays) -> None:
@@ -138,13 +139,15 @@ class TableLearner(Learner):
             self._latest = self._latest._replace(probabilities=wider)
 
     def _receive(self, rows: Rows, store: Ints) -> None:
-        self._latest = self._records(rows, self.labels.schedule(rows), store)
+        self._latest = self.records_of(rows, self.labels.schedule(rows), store)
 
     def _unseated(self, rows: Rows) -> Records:
         nowhere = np.full(len(rows), NO_SEAT)
-        return self._records(rows, Schedule(nowhere, nowhere, nowhere), np.full(len(rows), NO_SLOT))
+        return self.records_of(
+            rows, Schedule(nowhere, nowhere, nowhere), np.full(len(rows), NO_SLOT)
+        )
 
-    def _records(self, rows: Rows, schedule: Schedule, store: Ints) -> Records:
+    def records_of(self, rows: Rows, schedule: Schedule, store: Ints) -> Records:
         return Records(
             as_kernel_input(rows.first_entry),
             as_kernel_input(rows.features),

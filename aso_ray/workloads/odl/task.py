@@ -62,6 +62,11 @@ def link(task: Record, outputs: Floats) -> None:
     """Turn raw outputs into a prediction, in place: a classifier's logits into probabilities."""
     if task.regression:
         return
+    if task.outputs == 2:  # The same sums, without a branch that no CPU could predict.
+        gap = outputs[1] - outputs[0]
+        odds = math.exp(-abs(gap))
+        outputs[int(gap > 0)], outputs[int(not gap > 0)] = 1 / (1 + odds), odds / (1 + odds)
+        return
     largest, total = -math.inf, 0.0
     for output in range(task.outputs):
         largest = max(largest, outputs[output])

@@ -2,9 +2,10 @@
 
 The networks are too narrow for Numba's loop vectoriser, whose set-up would outweigh the loop.
 LLVM maps a tile onto whatever vectors the CPU has. Tiles live in the rows of C-ordered float32
-arrays of shape (count, LANES), and support `+`, `-`, `*` and `scalar * tile`.
+arrays of shape (count, LANES), and support `+`, `-`, `*`, `/` and `scalar * tile`.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,8 @@ from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from aso_ray.workloads.odl.compiled import inlined
+
 LANES = 64
 CACHE_LINE = 64
 Tiles = NDArray[np.float32]
@@ -23,16 +26,23 @@ Tile = Any
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZEROS = ir.Constant(_VECTOR, None)
+OCTET = 8
+_OCTET = ir.VectorType(ir.DoubleType(), OCTET)
+
+
+def aligned_zeros(shape: tuple[int, ...], kind: type = np.float64) -> np.ndarray:
+    """They start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    padded: np.ndarray = np.zeros(size + CACHE_LINE, kind)
+    start = -padded.ctypes.data % CACHE_LINE // padded.itemsize
+    return padded[start : start + size].reshape(shape)
 
 
 def zero_tiles(*shape: int) -> Tiles:
-    """Zeros of shape (*shape, LANES), aligned so that no load straddles two cache lines."""
-    size = int(np.prod(shape)) * LANES
-    padded = np.zeros(size + CACHE_LINE, np.float32)
-    start = -padded.ctypes.data % CACHE_LINE // padded.itemsize
-    return padded[start : start + size].reshape(*shape, LANES)
+    return aligned_zeros((*shape, LANES), np.float32)
 
 
+@inlined
 def tiles_for(units: int) -> int:
     return -(-units // LANES)
 
@@ -43,6 +53,7 @@ class _TileType(types.Type):
 
 _TILE = _TileType("Tile")
 _TILES = types.Array(types.float32, 2, "C")
+_DOUBLES = types.Array(types.float64, 1, "C")
 register_model(_TileType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
@@ -52,7 +63,9 @@ def _instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     def define(emit: Callable[..., Any]) -> Any:
         def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
             operands = [
-                context.make_array(kind)(context, builder, value).data if kind == _TILES else value
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
                 for kind, value in zip(signature.args, arguments, strict=True)
             ]
             result = emit(builder, *operands)
@@ -62,19 +75,20 @@ def _instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
             1: lambda context, a: (signature, lower),
             2: lambda context, a, b: (signature, lower),
             3: lambda context, a, b, c: (signature, lower),
+            4: lambda context, a, b, c, d: (signature, lower),
         }
         return intrinsic(typers[len(signature.args)])
 
     return define
 
 
-def _address(builder: Any, data: Any, row: Any) -> Any:
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [row])
+def _address(builder: Any, data: Any, row: Any, vector: Any = _VECTOR) -> Any:
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
 
 
-def _spread(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(_ZEROS, scalar, ir.IntType(32)(0))
-    lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+def _spread(builder: Any, scalar: Any, vector: Any = _VECTOR) -> Any:
+    first = builder.insert_element(ir.Constant(vector, None), scalar, ir.IntType(32)(0))
+    lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), vector.count), None)
     return builder.shuffle_vector(first, first, lane_zero)
 
 
@@ -99,6 +113,18 @@ def where_positive(builder: Any, gate: Any, tile: Any) -> Any:
     return builder.select(builder.fcmp_unordered(">", gate, _ZEROS), tile, _ZEROS)
 
 
+@_instruction(_TILE(_TILE, _TILE))
+def smaller(builder: Any, one: Any, other: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", one, other), one, other)
+
+
+@_instruction(_TILE(_TILE))
+def square_root(builder: Any, tile: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR])
+    root = get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32")
+    return builder.call(root, [tile])
+
+
 @_instruction(types.float32(_TILE))
 def lane_sum(builder: Any, tile: Any) -> Any:
     kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
@@ -117,6 +143,14 @@ def first_lane(builder: Any, lanes: Any) -> Any:
     return builder.cttz(lanes, ir.IntType(1)(1))
 
 
+@_instruction(types.none(_DOUBLES, types.intp, types.float64, _DOUBLES))
+def add_octet(builder: Any, target: Any, octet: Any, factor: Any, source: Any) -> None:
+    """target += factor·source, for the `octet`-th eight doubles of each."""
+    here, there = (_address(builder, data, octet, _OCTET) for data in (target, source))
+    change = builder.fmul(_spread(builder, factor, _OCTET), builder.load(there, align=8))
+    builder.store(builder.fadd(builder.load(here, align=8), change), here, align=8)
+
+
 @_instruction(types.none(types.uintp))
 def prefetch(builder: Any, address: Any) -> None:
     """Start to read a cache line, without waiting for it."""
@@ -125,6 +159,12 @@ def prefetch(builder: Any, address: Any) -> None:
     fetch = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     read, keep_close, data = number(0), number(3), number(1)
     builder.call(fetch, [builder.inttoptr(address, pointer), read, keep_close, data])
+
+
+@inlined
+def prefetch_tile(tiles: Tiles, row: int) -> None:
+    for offset in range(0, LANES * tiles.itemsize, CACHE_LINE):
+        prefetch(tiles.ctypes.data + np.uintp(row * LANES * tiles.itemsize + offset))
 
 
 def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
@@ -145,3 +185,4 @@ _define_operator(operator.add, "fadd")
 _define_operator(operator.iadd, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
