@@ -1,6 +1,7 @@
 """Scoring a new table with a saved run, without learning from it."""
 
 import sys
+from collections.abc import Generator
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from aso_ray.config.sources import Overrides, parse_overrides
 from aso_ray.files import new_file
 from aso_ray.results.saved import SavedRun
 from aso_ray.runner import build_method, learner_setup
+from aso_ray.streams.tables.ahead import one_ahead
+from aso_ray.streams.tables.stream import TableStream
 from aso_ray.workloads.odl.config import OdlWorkloadConfig
-from aso_ray.workloads.odl.predictions import prediction_lines
+from aso_ray.workloads.odl.predictions import Scored, prediction_lines
 from aso_ray.workloads.odl.table_learner import TableLearner
 from aso_ray.workloads.odl.workload import OdlWorkload
 
@@ -48,9 +51,18 @@ def predict(
     with (
         closing(workload.open_stream()) as stream,
         new_file(Path(out)) if out else nullcontext(sys.stdout.buffer) as file,
+        closing(_score(stream, learner)) as scores,
+        closing(scores if stream.live else one_ahead(scores)) as blocks,
     ):
-        while len(rows := stream.read(min(stream.ready(), BLOCK_ROWS))):
-            file.write(prediction_lines(count, rows, learner.predict(rows), stream))
+        for scored in blocks:
+            file.write(prediction_lines(scored, stream.vocabulary))
             file.flush()
-            count += len(rows)
+            count += len(scored.labels)
     return count
+
+
+def _score(stream: TableStream, learner: TableLearner) -> Generator[Scored, None, None]:
+    before = 0
+    while len(rows := stream.read(min(stream.ready(), BLOCK_ROWS))):
+        yield Scored(before, stream.lines_read(), rows.labels, learner.predict(rows))
+        before += len(rows)

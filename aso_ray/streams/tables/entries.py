@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from numba import boolean, float32, float64, int32, int64, njit, types, void
 
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.streams.tables.vocabulary import Vocabulary
@@ -46,13 +46,18 @@ def assemble(parts: list[Entries], labels: np.ndarray, ids: np.ndarray | None) -
     return Rows(first_entry, entries[0], entries[1], entries[2], labels, ids)
 
 
-@njit(cache=True)
+# With signatures, the kernels are loaded at start-up, once for Arrow's read-only arrays and ours.
+_INTS, _FLOATS = (types.Array(kind, 1, "C", readonly=True) for kind in (int64, float64))
+_ENTRIES = int32[::1], float32[::1], boolean[::1]
+
+
+@njit(void(_INTS, _FLOATS, int64[::1]), cache=True, nogil=True)
 def _count(rows: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> None:
     for cell in range(len(rows)):
         sizes[rows[cell]] += not np.isnan(values[cell])
 
 
-@njit(cache=True)
+@njit(void(_INTS, _INTS, _FLOATS, boolean, int64[::1], *_ENTRIES), cache=True, nogil=True)
 def _scatter(
     rows: np.ndarray,
     features: np.ndarray,

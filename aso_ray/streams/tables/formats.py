@@ -39,7 +39,7 @@ def open_source(config: TableConfig) -> Source:
     text = TextFile(config.path, config.encoding)
     match config.format or _tell_format(text):
         case "jsonl":
-            return JsonLinesSource(text, Layout())
+            return JsonLinesSource(text, has_ids=config.id is not None)
         case "libsvm":
             return LibsvmSource(text, Layout([LABEL]))
         case "arff":

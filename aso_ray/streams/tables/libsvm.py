@@ -10,12 +10,13 @@ from aso_ray.streams.tables.text import Chunk
 from aso_ray.streams.tables.text_source import TextSource
 
 LABEL = "label"
+INDEX_DIGITS = 10
 
 
 class LibsvmSource(TextSource):
     def split(self, chunk: Chunk) -> Cells:
         faults: dict[int, str] = {}
-        lines = pa.array(chunk.lines(faults), pa.string())
+        lines = _lines_of(chunk, faults)
         if b"#" in chunk.data or b"qid:" in chunk.data:
             lines = pc.replace_substring_regex(lines, r"#.*|qid:\S+", "")
         lines = pc.ascii_trim_whitespace(lines)
@@ -23,19 +24,30 @@ class LibsvmSource(TextSource):
         by_row = pc.ascii_split_whitespace(lines.filter(filled))
         words = Column(by_row.flatten(), pc.list_parent_indices(by_row).to_numpy())
 
-        is_pair = to_mask(pc.match_substring(words.values, ":"))
-        is_label = ~is_pair & (np.diff(words.rows, prepend=-1) > 0)
+        halves = pc.split_pattern(words.values, ":")
+        parts, starts = halves.values, halves.offsets.to_numpy()
+        counts, starts = np.diff(starts), starts[:-1]
+        is_label = (counts == 1) & (np.diff(words.rows, prepend=-1) > 0)
         labels = Column(words.values.filter(is_label), words.rows[is_label])
         cells = Cells(chunk.line_numbers[filled], {LABEL: labels}, faults)
         cells.reject(labels, matches(labels.values, ","), "the label", "is more than one label")
-        is_pair = matches(words.values, r"^\d{1,10}:[^:]+$")
+        lengths = pc.binary_length(parts).to_numpy()
+        is_index = to_mask(pc.ascii_is_decimal(parts)) & (lengths <= INDEX_DIGITS)
+        is_pair = (counts == 2) & is_index[starts] & (lengths[starts + counts - 1] > 0)
         cells.reject(words, ~is_pair & ~is_label, "a feature", "is not index:value")
 
-        halves = pc.split_pattern(words.values.filter(is_pair), ":")
-        indices = pc.cast(pc.list_element(halves, 0), pa.int64()).to_numpy()
-        cells.pairs = Pairs(indices, Column(pc.list_element(halves, 1), words.rows[is_pair]))
+        starts = starts[is_pair]
+        indices = pc.cast(parts.take(starts), pa.int64()).to_numpy()
+        cells.pairs = Pairs(indices, Column(parts.take(starts + 1), words.rows[is_pair]))
         _reject_repeats(cells, cells.pairs)
         return cells
+
+
+def _lines_of(chunk: Chunk, faults: dict[int, str]) -> pa.Array:
+    if not chunk.data.isascii():
+        return pa.array(chunk.lines(faults), pa.string())
+    offsets = np.concatenate([[0], chunk.line_ends], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, chunk.data)))
 
 
 def _reject_repeats(cells: Cells, pairs: Pairs) -> None:

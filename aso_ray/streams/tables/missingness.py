@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from numba import boolean, float64, int32, int64, njit
 
 from aso_ray.randomness import derive, uniform
 from aso_ray.streams.tables.config import MissingnessConfig
@@ -69,7 +69,12 @@ def _column_draws(key: int, ordinals: np.ndarray) -> np.ndarray:
     return draws
 
 
-@njit(cache=True)
+# With a signature, the kernel is loaded at start-up.
+_INTS = int64[::1]
+_DRAW = boolean[::1](_INTS, int32[::1], int64, _INTS, _INTS, _INTS, float64[::1], int64)
+
+
+@njit(_DRAW, cache=True, nogil=True)
 def _draw(
     first_entry: np.ndarray,
     features: np.ndarray,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from aso_ray.streams.tables.entries import Draft
 from aso_ray.streams.tables.rows import Rows
@@ -41,7 +42,6 @@ class _Translation:
         finals = self._table.take(drafts)
         if finals.min(initial=0) >= 0:
             return finals
-        new, first_seen = np.unique(drafts[finals < 0], return_index=True)
-        for draft in new[np.argsort(first_seen)].tolist():
+        for draft in pa.array(drafts[finals < 0]).unique().to_pylist():  # in order of appearance
             self._table[draft] = self._look_up(draft)
         return self._table.take(drafts)

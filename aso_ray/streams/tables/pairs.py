@@ -1,8 +1,10 @@
 """LIBSVM's indices as features."""
 
+from itertools import repeat
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from aso_ray.errors import InputError
 from aso_ray.streams.tables.config import TableConfig
@@ -58,6 +60,8 @@ class PairEncoder:
         values, bad = self._notation.parse(column.values)
         kept = (indices < (self._first_index or 0) + self.width) & ~np.isin(indices, self._ignored)
         cells.reject(column, bad & kept, "a feature", "is not a finite number")
+        if kept.all():
+            return [Entries(column.rows, self._features_of(indices), values)]
         return [Entries(column.rows[kept], self._features_of(indices[kept]), values[kept])]
 
     def fill_zeros(self, rows: Rows, width: int) -> Rows:
@@ -79,9 +83,10 @@ class PairEncoder:
         return assemble([filled, outside], rows.labels, rows.ids)
 
     def _features_of(self, indices: np.ndarray) -> np.ndarray:
-        distinct, codes = np.unique(indices, return_inverse=True)
-        first = self._first_index or 0
-        for index in distinct.tolist():
-            if index not in self._features:
-                self._features[index] = self._draft.index(index - first, str(index))
-        return np.array([self._features[index] for index in distinct.tolist()], np.int64)[codes]
+        encoded = pa.array(indices).dictionary_encode()
+        distinct = encoded.dictionary.to_numpy()
+        features = np.array(list(map(self._features.get, distinct.tolist(), repeat(-1))), np.int64)
+        first, new = self._first_index or 0, np.flatnonzero(features < 0)
+        for place, index in zip(new.tolist(), distinct[new].tolist(), strict=True):
+            features[place] = self._features[index] = self._draft.index(index - first, str(index))
+        return features[encoded.indices.to_numpy()]

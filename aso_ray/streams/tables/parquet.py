@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.parquet
 from aso_ray.errors import InputError
 from aso_ray.streams.base import Position
 from aso_ray.streams.tables.numbers import to_floats
-from aso_ray.streams.tables.source import Cells, Column, Layout, Source
+from aso_ray.streams.tables.source import Cells, Column, Layout, Places, Source
 from aso_ray.streams.tables.text import open_bytes
 
 BATCH_CELLS = 1 << 18
@@ -40,17 +41,15 @@ class ParquetSource(Source):
     def estimate_rows(self, first: Cells) -> int:
         return self._row_count
 
-    def place(self, line: int) -> Position:
-        passed = self._batch[: max(line - self._rows_before, 0)]
-        checksum = zlib.crc32(repr(self._checksums_after(passed)).encode())
-        return {"line": self._rows_before + len(passed), "checksum": checksum}
+    def places(self) -> Places:
+        return partial(_place, self._batch, self._rows_before, self._checksums)
 
     def seek(self, place: Position) -> None:
         self.close()
         self._start()
         while self._rows_before + len(self._batch) < place["line"] and self._advance():
             pass
-        if self.place(place["line"]) != place:
+        if self.places()(place["line"]) != place:
             raise self.changed()
         self._drop(place["line"] - self._rows_before)
 
@@ -71,15 +70,9 @@ class ParquetSource(Source):
         return following is not None
 
     def _drop(self, rows: int) -> None:
-        self._checksums = self._checksums_after(self._batch[:rows])
+        self._checksums = _checksums_after(self._batch[:rows], self._checksums)
         self._rows_before += rows
         self._batch = self._batch[rows:]
-
-    def _checksums_after(self, batch: pa.RecordBatch) -> dict[str, int]:
-        return {
-            name: zlib.crc32(_content(batch[name]), checksum)
-            for name, checksum in self._checksums.items()
-        }
 
     def _read_batches(self) -> Generator[pa.RecordBatch, None, None]:
         with open_bytes(self._path) as file:
@@ -95,6 +88,16 @@ class ParquetSource(Source):
                     yield pa.record_batch([_plain(values) for values in batch.columns], names=names)
             except pa.ArrowException as error:
                 raise InputError(f"{self.name}: cannot be read as Parquet: {error}") from None
+
+
+def _place(batch: pa.RecordBatch, before: int, checksums: dict[str, int], line: int) -> Position:
+    passed = batch[: max(line - before, 0)]
+    checksum = zlib.crc32(repr(_checksums_after(passed, checksums)).encode())
+    return {"line": before + len(passed), "checksum": checksum}
+
+
+def _checksums_after(batch: pa.RecordBatch, checksums: dict[str, int]) -> dict[str, int]:
+    return {name: zlib.crc32(_content(batch[name]), old) for name, old in checksums.items()}
 
 
 def _plain(values: pa.Array) -> pa.Array:

@@ -1,6 +1,7 @@
 """What every file format yields: cells, not yet understood as numbers, categories or dates."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ import pyarrow as pa
 
 from aso_ray.errors import InputError
 from aso_ray.streams.base import Position
+
+# Gives the place after a line of one block, with a checksum of all before it.
+Places = Callable[[int], Position]
 
 
 class Column(NamedTuple):
@@ -73,8 +77,8 @@ class Source(ABC):
         """How many rows to expect, given the first block."""
 
     @abstractmethod
-    def place(self, line: int) -> Position:
-        """The place after `line`, which is in the last block, with a checksum of all before it."""
+    def places(self) -> Places:
+        """Those of the last block. They stay good when the source reads on."""
 
     @abstractmethod
     def seek(self, place: Position) -> None:

@@ -1,20 +1,22 @@
 """A table as a stream: read, shuffled if asked, cut short, thinned, and numbered."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aso_ray.errors import InputError
 from aso_ray.randomness import derive
 from aso_ray.streams.base import Position, Stream
+from aso_ray.streams.tables.ahead import one_ahead
 from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.missingness import Extent, hide
 from aso_ray.streams.tables.numbering import Numbering
 from aso_ray.streams.tables.pairs import PairEncoder
 from aso_ray.streams.tables.reader import Block, Reader
 from aso_ray.streams.tables.rows import Rows
+from aso_ray.streams.tables.source import Places
 from aso_ray.streams.tables.vocabulary import Task, Vocabulary
 
 BLOCK_ENTRIES = 1 << 19
@@ -37,14 +39,24 @@ def open_table(
     return TableStream(config, seed, limit, shuffled, earlier)
 
 
+class Bookmark(NamedTuple):
+    """How the reader stood after a block. By the time that is learned from, it has read on."""
+
+    places: Places
+    schema: dict[str, Any]
+
+
 class TableStream(Stream):
+    """A file is read a block ahead, on a thread. A live feed is not: its read may never end."""
+
     vocabulary: Vocabulary
     """It may be a block ahead of the rows handed out. The one in `position` is not."""
     base_features: list[int]
     """The features of the first `missingness.base` columns, categories aside."""
     absent_is_zero: bool
     """An absent entry is a zero, not a missing value."""
-    _blocks: Iterator[Block]
+    _blocks: Generator[tuple[Block, Bookmark], None, None]
+    _bookmark: Bookmark
     _numbering: Numbering
     _block: Block
     _cursor: int
@@ -62,7 +74,7 @@ class TableStream(Stream):
         self._reader = reader = Reader(config, earlier and earlier["schema"])
         self.live = reader.source.live
         if self.live and (config.shuffle or (shuffled and limit is None)):
-            self.close()
+            reader.source.close()
             raise InputError(f"{reader.source.name} may never end, so it cannot be shuffled whole")
         self.length = min((it for it in (reader.length, limit) if it is not None), default=None)
         sparse = isinstance(reader.encoder, PairEncoder)
@@ -80,7 +92,7 @@ class TableStream(Stream):
     def ready(self) -> int:
         """How many rows `read` can give without waiting. Waits for one; 0 means the end."""
         while self._cursor == len(self._block.rows):
-            block = next(self._blocks, None)
+            block, self._bookmark = next(self._blocks, (None, self._bookmark))
             if block is None:
                 return 0
             self._line = self._last_line()
@@ -98,17 +110,17 @@ class TableStream(Stream):
             count -= size
         return parts[0] if len(parts) == 1 else Rows.concatenate(parts)
 
-    def lines_read(self) -> list[int] | None:
+    def lines_read(self) -> np.ndarray | None:
         """Where in the file each row of the last `read` is. Shuffling loses that."""
         if self._config.shuffle or self._shuffled:
             return None
-        return [line for lines in self._lines_read for line in lines.tolist()]
+        return np.concatenate(self._lines_read)
 
     def position(self) -> Position:
         return {
             "rows": self._rows,
-            "place": None if self.live else self._reader.source.place(self._last_line()),
-            "schema": self._reader.schema(),
+            "place": None if self.live else self._bookmark.places(self._last_line()),
+            "schema": self._bookmark.schema,
             "vocabulary": self.vocabulary.to_json(*self._handed_out()),
             "extent": self._extent and list(self._extent),
             "malformed_rows": self._reader.malformed_rows,
@@ -118,6 +130,7 @@ class TableStream(Stream):
         """A live feed goes on with what arrives next."""
         rows, place = position["rows"], None if self.live else position["place"]
         replayed = place is not None and (self._config.shuffle or self._shuffled)
+        self._blocks.close()
         self._reader.seek(position["schema"], None if replayed else place)
         self._reader.malformed_rows += position["malformed_rows"]
         self.vocabulary.task = self._reader.task
@@ -135,7 +148,7 @@ class TableStream(Stream):
 
     def facts(self) -> dict[str, Any]:
         features, classes = self._handed_out()
-        facts = {"task": self.task, "target": self._reader.schema()["target"], "features": features}
+        facts = {"task": self.task, "target": self._bookmark.schema["target"], "features": features}
         if self.task == "classification":
             facts["classes"] = classes
         if self.live:
@@ -143,6 +156,7 @@ class TableStream(Stream):
         return facts
 
     def close(self) -> None:
+        self._blocks.close()
         self._reader.source.close()
 
     def _start(self, rows: int, line: int) -> None:
@@ -161,7 +175,13 @@ class TableStream(Stream):
             blocks = _first_rows(blocks, self._limit - rows)
         if self._config.missingness.simulated:
             blocks = self._hide(blocks, rows)
-        self._blocks = _shuffle(blocks, derive(self._seed, SHUFFLED)) if self._shuffled else blocks
+        if self._shuffled:
+            blocks = _shuffle(blocks, derive(self._seed, SHUFFLED))
+        marked = ((block, self._mark()) for block in blocks)
+        self._bookmark, self._blocks = self._mark(), marked if self.live else one_ahead(marked)
+
+    def _mark(self) -> Bookmark:
+        return Bookmark(self._reader.source.places(), self._reader.schema())
 
     def _last_line(self) -> int:
         return int(self._block.lines[self._cursor - 1]) if self._cursor else self._line
@@ -218,7 +238,11 @@ def _shuffle(blocks: Iterator[Block], key: int) -> Iterator[Block]:
     rows = Rows.concatenate([block.rows for block in held])
     del held
     order = np.random.default_rng(key).permutation(len(rows))
-    for chosen in np.array_split(order, len(rows.features) // BLOCK_ENTRIES + 1):
+    most = len(rows) // (len(rows.features) // BLOCK_ENTRIES + 1) + 1
+    # Small blocks come first, since nothing is learned until one is ready.
+    size = most // 8 + 1
+    while len(order):
+        chosen, order, size = order[:size], order[size:], min(2 * size, most)
         yield Block(rows.take(chosen), np.full(len(chosen), last_line))
 
 

@@ -1,9 +1,10 @@
 """What the formats that are made of lines share."""
 
 from abc import abstractmethod
+from functools import partial
 
 from aso_ray.streams.base import Position
-from aso_ray.streams.tables.source import Cells, Layout, Source
+from aso_ray.streams.tables.source import Cells, Layout, Places, Source
 from aso_ray.streams.tables.text import Chunk, TextFile
 
 
@@ -22,14 +23,18 @@ class TextSource(Source):
     def estimate_rows(self, first: Cells) -> int | None:
         return None if self.live else round(len(first.lines) / self._file.share_read)
 
-    def place(self, line: int) -> Position:
-        rest = self._file.chunk.after(line)
-        return {"line": rest.lines_before, "checksum": rest.checksum_before}
+    def places(self) -> Places:
+        return partial(_place, self._file.chunk)
 
     def seek(self, place: Position) -> None:
         self._file.skip_to(place["line"])
-        if self.place(place["line"]) != place:
+        if self.places()(place["line"]) != place:
             raise self.changed()
 
     def close(self) -> None:
         self._file.close()
+
+
+def _place(chunk: Chunk, line: int) -> Position:
+    rest = chunk.after(line)
+    return {"line": rest.lines_before, "checksum": rest.checksum_before}

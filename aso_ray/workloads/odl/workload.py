@@ -16,7 +16,7 @@ from aso_ray.workloads.odl.config import (
     OdlWorkloadConfig,
     SetResnetConfig,
 )
-from aso_ray.workloads.odl.predictions import prediction_lines
+from aso_ray.workloads.odl.predictions import Scored, prediction_lines
 from aso_ray.workloads.odl.table_learner import Problem, TableLearner
 
 SGD_RATES = {
@@ -98,7 +98,9 @@ class OdlWorkload(Workload):
         if not (self.config.predictions or stream.live):
             return None
         assert isinstance(stream, TableStream)
-        return lambda rows, before: prediction_lines(before, rows, ask("predictions"), stream)
+        return lambda rows, before: prediction_lines(
+            Scored(before, stream.lines_read(), rows.labels, ask("predictions")), stream.vocabulary
+        )
 
     def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
         return ask("summary")
