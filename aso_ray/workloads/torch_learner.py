@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numba
 import torch
 from torch import Tensor, nn
 
@@ -191,6 +192,8 @@ def model_weights(state: Arrays) -> dict[str, Tensor]:
 
 
 def configure_torch(threads: int) -> None:
+    # In this order: both may use one OpenMP library, which Numba resets when it starts.
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":

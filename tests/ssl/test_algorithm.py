@@ -13,7 +13,7 @@ from aso_ray.methods.base import update_keys
 from aso_ray.methods.fifo import draw_batches
 from aso_ray.runs.archive import read_archive
 from aso_ray.runs.checkpoints import saved_states
-from aso_ray.workloads.ssl.augment import Renderer, draw, to_planar
+from aso_ray.workloads.ssl.augment import Renderer, draw
 from aso_ray.workloads.ssl.models import Encoder
 from aso_ray.workloads.ssl.workload import SslWorkload
 from tests.support import TINY_SSL, train, untimed_metrics
@@ -42,7 +42,7 @@ def literal_aso(config):
             held = len(buffer)
             [chosen] = draw_batches(*np.array([[held], [kappa], [key]]), SIZE, held, False)
             frames = torch.from_numpy(np.stack([buffer[index] for index in chosen]))
-            views = renderer.render(to_planar(frames), draw(config.augment, 2 * SIZE, 16, 20, key))
+            views = renderer.render(frames, draw(config.augment, 2 * SIZE, 16, 20, key))
             candidate, stepper = copy.deepcopy((model, optimiser))
             stepper.zero_grad()
             loss(candidate, views).backward()

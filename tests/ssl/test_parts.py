@@ -8,7 +8,7 @@ from torchvision.transforms.v2 import functional as reference
 
 from aso_ray.errors import InputError
 from aso_ray.workloads.ssl import probes
-from aso_ray.workloads.ssl.augment import MEAN, STD, Renderer, centre_square, draw, to_planar
+from aso_ray.workloads.ssl.augment import MEAN, STD, Renderer, centre_square, draw
 from aso_ray.workloads.ssl.config import AugmentConfig, ModelConfig
 from aso_ray.workloads.ssl.losses import barlow_twins, simclr
 from aso_ray.workloads.ssl.models import Encoder
@@ -37,7 +37,7 @@ def test_losses_and_their_gradients_match_lightlys(ours, lightlys, frames, width
 
 def render(size=32, **changes):
     draws = centre_square(3, 32, 32)._replace(**{k: np.full(3, v) for k, v in changes.items()})
-    views = Renderer(size, torch.from_numpy).render(to_planar(FRAMES), draws)
+    views = Renderer(size, torch.from_numpy).render(FRAMES, draws)
     return views * torch.tensor(STD)[:, None, None] + torch.tensor(MEAN)[:, None, None]
 
 

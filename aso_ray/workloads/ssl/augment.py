@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from aso_ray.workloads.ssl.config import AugmentConfig
+from aso_ray.workloads.ssl.cpu.banded import transposed_product
 
 # ImageNet's channel statistics, which torchvision's models expect.
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -71,11 +72,6 @@ def centre_square(views: int, height: int, width: int) -> Draws:
     return Draws(*np.tile(np.array(plain, float)[:, None], views))
 
 
-def to_planar(frames: Tensor) -> Tensor:
-    """(frame, row, column, channel) to the (frame, row, channel, column) that `render` takes."""
-    return frames.transpose(2, 3)
-
-
 class Renderer:
     def __init__(self, size: int, to_device: Callable[[np.ndarray], Tensor]) -> None:
         self._size, self._to_device = size, to_device
@@ -88,7 +84,7 @@ class Renderer:
 
     def render(self, frames: Tensor, draws: Draws) -> Tensor:
         """Normalised views in channels_last. A frame's views are adjacent, as in `draws`."""
-        count, height, _, width = frames.shape
+        count, height, width, _ = frames.shape
         views, size = len(draws.top), self._size
         numbers = np.column_stack([*draws[:5], *_colour_map(draws)]).astype(np.float32)
         top, crop_height, left, crop_width, blur, lift, mixing = self._to_device(numbers).split(
@@ -98,13 +94,13 @@ class Renderer:
         columns = self._resampling(left, crop_width, width)
         if draws.blur.any():
             smoothing = self._smoothing(blur)
-            rows, columns = smoothing @ rows, smoothing @ columns
+            rows, columns = (transposed_product(smoothing, each).mT for each in (rows, columns))
 
-        pixels = rows.view(count, -1, height) @ frames.float().reshape(count, height, 3 * width)
-        pixels = pixels.view(views, size * 3, width) @ columns.mT
-        planes = pixels.view(views, size, 3, size).transpose(1, 2).reshape(views, 3, size * size)
+        # Each product works on the first axis and makes it the last: rows, columns, then colours.
+        pixels = transposed_product(rows, frames.reshape(count, height, 3 * width))
+        planes = transposed_product(columns, pixels.view(views, width, -1)).view(views, 3, -1)
         grey = planes.mean(dim=2) @ self._luma
-        pixels = planes.mT @ mixing.view(views, 3, 3).mT
+        pixels = transposed_product(mixing.view(views, 3, 3), planes)
         lines = pixels.view(views, size, 3 * size).add_((lift[:, 0] * grey)[:, None, None])
         lines.clamp_(0, 255).mul_(self._gain).add_(self._shift)
         return lines.view(views, size, size, 3).permute(0, 3, 1, 2)

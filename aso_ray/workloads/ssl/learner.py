@@ -9,8 +9,9 @@ from torch.optim.swa_utils import update_bn
 
 from aso_ray.plan import NO_SLOT, Arrays, Ints
 from aso_ray.workloads.learner import LearnerSetup
-from aso_ray.workloads.ssl.augment import Renderer, centre_square, draw, to_planar
+from aso_ray.workloads.ssl.augment import Renderer, centre_square, draw
 from aso_ray.workloads.ssl.config import SslConfig
+from aso_ray.workloads.ssl.cpu.layers import use_compiled_layers
 from aso_ray.workloads.ssl.losses import build_loss
 from aso_ray.workloads.ssl.models import Encoder
 from aso_ray.workloads.ssl.weights import load_backbone
@@ -28,19 +29,21 @@ class SslLearner(TorchLearner):
         model = Encoder(config.model, config.augment.size)
         if backbone is not None:
             load_backbone(model.backbone, backbone)
+        if setup.device == "cpu":
+            use_compiled_layers(model.backbone)
         super().__init__(model, setup)
         self.config = config
         self._criterion = build_loss(config.loss)
         self._renderer = Renderer(config.augment.size, self.to_device)
         self._frame_size = config.data.height, config.data.width
-        shape = setup.slots, config.data.height, 3, config.data.width
+        shape = setup.slots, *self._frame_size, 3
         self._buffer = torch.empty(shape, dtype=torch.uint8, device=self.device)
         self.calibrated = self.model
 
     def ingest(self, samples: np.ndarray, store: Ints) -> None:
         if not (kept := store != NO_SLOT).all():
             samples, store = samples[kept], store[kept]
-        self._buffer.index_copy_(0, self.to_device(store), self._planar(samples).contiguous())
+        self._buffer.index_copy_(0, self.to_device(store), self.to_device(samples))
 
     def batch(self, slots: Ints, key: int) -> Tensor:
         return self._two_views(self._buffer.index_select(0, self.to_device(slots)), key)
@@ -51,8 +54,7 @@ class SslLearner(TorchLearner):
     def warm_up(self) -> None:
         """One pass at full size picks the kernels and claims the memory, or fails before any
         training if there is too little."""
-        height, width = self._frame_size
-        shape = self.config.batch_size, height, 3, width
+        shape = self.config.batch_size, *self._frame_size, 3
         views = self._two_views(torch.zeros(shape, dtype=torch.uint8, device=self.device), 0)
         with self._statistics_kept():
             with self.autocast():
@@ -61,8 +63,7 @@ class SslLearner(TorchLearner):
         self._score(views, 0)
 
     def read_slots(self, slots: Ints) -> Arrays:
-        planar = self._buffer.index_select(0, self.to_device(slots))
-        return {"frames": planar.transpose(2, 3).contiguous().cpu().numpy()}
+        return {"frames": self._buffer.index_select(0, self.to_device(slots)).cpu().numpy()}
 
     def write_slots(self, slots: Ints, contents: Arrays) -> None:
         self.ingest(contents["frames"], slots)
@@ -75,7 +76,7 @@ class SslLearner(TorchLearner):
         running ones describe only the end of an ordered stream."""
         self.calibrated = copy.deepcopy(self.model)
         batches = np.array_split(frames, max(len(frames) // self.config.batch_size, 1))
-        views = (self._two_views(self._planar(batch), key) for key, batch in enumerate(batches))
+        views = (self._two_views(self.to_device(batch), key) for key, batch in enumerate(batches))
         torch.manual_seed(0)
         update_bn(views, self.calibrated)
         self.calibrated.eval()
@@ -85,24 +86,21 @@ class SslLearner(TorchLearner):
         """The calibrated backbone's output on each frame's centre square."""
         outputs = []
         for start in range(0, len(frames), self.config.batch_size):
-            planar = self._planar(frames[start : start + self.config.batch_size])
-            views = self._renderer.render(planar, centre_square(len(planar), *self._frame_size))
+            part = self.to_device(frames[start : start + self.config.batch_size])
+            views = self._renderer.render(part, centre_square(len(part), *self._frame_size))
             with self.autocast():
                 outputs.append(self.calibrated.backbone(views).float())
         return torch.cat(outputs).cpu().numpy()
 
     @torch.inference_mode()
     def heldout_loss(self, frames: np.ndarray, key: int) -> float:
-        views = self._two_views(self._planar(frames), key)
+        views = self._two_views(self.to_device(frames), key)
         with self.autocast():
             return self._loss_of(self.calibrated, views).item()
 
-    def _planar(self, frames: np.ndarray) -> Tensor:
-        return to_planar(self.to_device(frames))
-
-    def _two_views(self, planar: Tensor, key: int) -> Tensor:
-        draws = draw(self.config.augment, 2 * len(planar), *self._frame_size, key)
-        return self._renderer.render(planar, draws)
+    def _two_views(self, frames: Tensor, key: int) -> Tensor:
+        draws = draw(self.config.augment, 2 * len(frames), *self._frame_size, key)
+        return self._renderer.render(frames, draws)
 
     def _loss_of(self, model: Encoder, views: Tensor) -> Tensor:
         projections = model(views)

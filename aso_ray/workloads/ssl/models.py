@@ -50,6 +50,9 @@ def build_backbone(name: str, view_size: int) -> tuple[nn.Module, int]:
         if isinstance(layer, nn.Linear | nn.Conv2d)
     )
     network.set_submodule(classifier, nn.Identity())
+    if type(network).__name__ == "ResNet":
+        # The two commute, and this order leaves the ReLU a quarter of the pixels.
+        network.relu, network.maxpool = network.maxpool, network.relu
     try:
         with torch.no_grad():
             features = network.eval()(torch.zeros(1, 3, view_size, view_size)).shape[1]

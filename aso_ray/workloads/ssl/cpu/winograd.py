@@ -1,0 +1,141 @@
+"""3×3 convolutions on the CPU in up to a quarter of the multiplications (Lavin and Gray, 2016).
+
+A patch d of the input and a filter g give a patch of the output as Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A. Summed
+over channels, the product in the middle is a matrix product for each point of the spectrum. The
+gradients are the same steps' adjoints. All of it is float32, and agrees with torch's own
+convolution to about 2·10⁻⁶.
+"""
+
+import itertools
+import math
+import threading
+from collections.abc import Callable, Iterator
+from functools import cache, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from aso_ray.workloads.odl.tiles import LANES
+from aso_ray.workloads.ssl.cpu.winograd_kernels import Plan, convolve, differentiate
+from aso_ray.workloads.ssl.cpu.arrays import new_images, pixels_of, takes
+
+# Where the polynomials are evaluated, besides infinity, by the side of an output patch.
+POINTS = {2: [0, 1, -1], 4: [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]}
+# With fewer pixels in a batch, transforming the filters costs more than it saves.
+FEWEST_PIXELS = 256
+# Each thread's share of a spectrum should stay in its cache until it has been multiplied.
+CACHE_FLOATS = 2**17
+CACHE_LINE_FLOATS = 16
+
+
+class Conv2d(nn.Conv2d):
+    def forward(self, images: Tensor) -> Tensor:
+        count, _, height, width = images.shape
+        worthwhile = count * height * width >= FEWEST_PIXELS and min(height, width) > 1
+        if not (worthwhile and takes(images)):
+            return super().forward(images)
+        outputs = _Convolution.apply(images, self.weight)
+        return outputs if self.bias is None else outputs + self.bias[:, None, None]
+
+
+def suits(layer: nn.Module) -> bool:
+    """With fewer registers than AVX-512 has, the kernels' sums would not stay in them."""
+    return (
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and type(layer) is nn.Conv2d
+        and (layer.kernel_size, layer.groups, layer.padding_mode) == ((3, 3), 1, "zeros")
+        and layer.stride == layer.padding == layer.dilation == (1, 1)
+        and layer.in_channels % LANES == layer.out_channels % LANES == 0
+    )
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, images: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(images, weight)
+        inputs, filters = pixels_of(images), pixels_of(weight)
+        width, depth = weight.shape[:2]
+        outputs = new_images(images, width)
+        plan, _ = _plan(*inputs.shape[:3], whole=depth, shared=width)
+        convolve(plan, inputs, filters, pixels_of(outputs))
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        images, weight = context.saved_tensors
+        inputs, filters, errors = pixels_of(images), pixels_of(weight), pixels_of(gradient)
+        width, depth = weight.shape[:2]
+        plan, groups = _plan(*inputs.shape[:3], whole=width, shared=depth)
+        by_images, by_filters = new_images(images, depth), torch.empty(groups, *filters.shape)
+        differentiate(plan, inputs, filters, errors, pixels_of(by_images), by_filters.numpy())
+        return by_images, reduce(Tensor.add_, by_filters).permute(0, 3, 1, 2)
+
+
+def _plan(count: int, height: int, width: int, whole: int, shared: int) -> tuple[Plan, int]:
+    """For images of that count and size, between `whole` channels, which every thread sees, and
+    `shared` ones. Also returns the number of groups that the images are dealt into."""
+    step = 2 if max(height, width) <= 2 else 4
+    side, patches = step + 2, -(-height // step) * -(-width // step)
+    threads, tiles = torch.get_num_threads(), shared // LANES
+    # A thread transforms its images and its filters, so it should have few of both.
+    slices = min(
+        (each for each in range(1, tiles + 1) if threads % each == tiles % each == 0),
+        key=lambda each: count * patches * each / threads + shared / each,
+    )
+    groups, channels = min(threads // slices, count), shared // slices
+    shares = [
+        (group * count // groups, (group + 1) * count // groups, low, low + channels)
+        for low in range(0, shared, channels)
+        for group in range(groups)
+    ]
+    # Each batch reads all of the filters' spectra, so it has as many patches as they have rows.
+    batch = -(-max(CACHE_FLOATS // (side**2 * whole), whole) // patches)
+
+    kept = channels // LANES if batch * groups < count else 1
+    # Sizes are odd, since strides that are powers of two crowd into a few of the cache's sets.
+    held = min(batch, count) * patches | 1
+    scratch = _WORKSPACE.carve(
+        len(shares),
+        filter_spectra=(kept, side**2, whole | 1, LANES),
+        by_filter_spectra=(kept, side**2, whole | 1, LANES),
+        whole_spectra=(side**2, held, whole + CACHE_LINE_FLOATS),
+        tile_spectra=(side**2, held, LANES),
+        swapped=(whole, 3, 3, LANES),
+        rows=(side, max(width, 3), whole),
+    )
+    return Plan(*_toom_cook(step), np.array(shares), batch, patches, kept, **scratch), groups
+
+
+class _Workspace(threading.local):
+    """Scratch space that all layers share, so that each thread's part stays in its own cache."""
+
+    memory = np.empty((0, 0), np.float32)
+
+    def carve(self, threads: int, **shapes: tuple[int, ...]) -> dict[str, np.ndarray]:
+        ends = list(itertools.accumulate(map(math.prod, shapes.values()), initial=0))
+        if threads > len(self.memory) or ends[-1] >= self.memory.shape[1]:
+            size = np.maximum(self.memory.shape, (threads + 1, ends[-1] + CACHE_LINE_FLOATS))
+            self.memory = torch.empty(*size).numpy()  # torch aligns to cache lines
+        return {
+            name: self.memory[:, start:end].reshape(-1, *shapes[name])
+            for name, (start, end) in zip(shapes, itertools.pairwise(ends), strict=True)
+        }
+
+
+_WORKSPACE = _Workspace()
+
+
+@cache
+def _toom_cook(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Bᵀ, G and A, for output patches of that side."""
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(POINTS[side], terms, increasing=True), np.eye(terms)[-1]])
+
+    matrices = np.linalg.inv(evaluation(side + 2)).T, evaluation(3), evaluation(side)
+    b, g, a = (np.ascontiguousarray(each, np.float32) for each in matrices)
+    return b, g, a
+
+

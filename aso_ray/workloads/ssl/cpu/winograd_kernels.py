@@ -1,0 +1,238 @@
+"""A Winograd convolution and its gradients, in which every step is a small matrix product.
+
+Images are (image, row, column, channel), and their spectra (point, patch, channel). Filters count as
+images of one patch. Each thread takes its share from start to end, since handing a spectrum to
+another core costs as much as making it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import prange, types
+from numba.extending import intrinsic
+
+from aso_ray.workloads.ssl.cpu.arrays import Array, parallel_kernel
+from aso_ray.workloads.odl.compiled import inlined, routine
+from aso_ray.workloads.odl.tiles import _TILE, _VECTOR, LANES, Tile, Tiles, filled
+
+
+@intrinsic
+def read(ctx, vector):
+    def lower(context, b, sig, args):
+        data = context.make_array(sig.args[0])(context, b, args[0]).data
+        return b.load(b.bitcast(data, _VECTOR.as_pointer()), align=4)
+
+    return _TILE(vector), lower
+
+
+@intrinsic
+def write(ctx, vector, tile):
+    def lower(context, b, sig, args):
+        data = context.make_array(sig.args[0])(context, b, args[0]).data
+        b.store(args[1], b.bitcast(data, _VECTOR.as_pointer()), align=4)
+        return context.get_dummy_value()
+
+    return types.none(vector, tile), lower
+
+
+BLOCK = 16
+
+
+class Plan(NamedTuple):
+    """The transforms of the inputs, the filters and the outputs, and how threads share the work."""
+
+    b: Array
+    g: Array
+    a: Array
+    shares: Array
+    """Each thread's range of images and range of channels."""
+    batch: int
+    """The images that a thread has in its cache at once."""
+    patches: int
+    """In each image."""
+    kept: int
+    """The tiles of filters whose spectra a thread keeps: all of its own, or with one batch, one."""
+    # The rest is scratch space for each thread.
+    filter_spectra: Array
+    by_filter_spectra: Array
+    whole_spectra: Array
+    tile_spectra: Array
+    swapped: Array
+    rows: Array
+
+
+@parallel_kernel
+def convolve(plan: Plan, inputs: Array, filters: Array, outputs: Array) -> None:
+    """Threads share out the images and the output channels."""
+    for thread in prange(len(plan.shares)):
+        _convolve(plan, inputs, filters, outputs, thread)
+
+
+@parallel_kernel
+def differentiate(
+    plan: Plan, inputs: Array, filters: Array, errors: Array, by_inputs: Array, by_filters: Array
+) -> None:
+    """Threads share out the images and the input channels. `by_filters` gets a gradient for each
+    group of images."""
+    for thread in prange(len(plan.shares)):
+        _differentiate(plan, inputs, filters, errors, by_inputs, by_filters, thread)
+
+
+@routine
+def _convolve(plan: Plan, inputs: Array, filters: Array, outputs: Array, thread: int) -> None:
+    first, last, low, high = plan.shares[thread]
+    depth, rows, swapped = inputs.shape[3], plan.rows[thread], plan.swapped[thread]
+    for start in range(first, last, plan.batch):
+        end = min(start + plan.batch, last)
+        patches = (end - start) * plan.patches
+        seen = plan.whole_spectra[thread, :, :patches, :depth]
+        products = plan.tile_spectra[thread, :, :patches]
+        _transform(plan.b, inputs[start:end, :, :, :depth], seen, rows)
+        for tile, channel in enumerate(range(low, high, LANES)):
+            weights = plan.filter_spectra[thread, tile % plan.kept, :, :depth]
+            if start == first:
+                _swap_channels(filters[channel : channel + LANES], swapped)
+                _transform(plan.g, swapped, weights, rows)
+            for point in range(len(seen)):
+                _multiply(seen[point], weights[point], products[point], False)
+            made = outputs[start:end, :, :, channel : channel + LANES]
+            _transform_back(plan.a, made, products, rows)
+
+
+@routine
+def _differentiate(
+    plan: Plan,
+    inputs: Array,
+    filters: Array,
+    errors: Array,
+    by_inputs: Array,
+    by_filters: Array,
+    thread: int,
+) -> None:
+    first, last, low, high = plan.shares[thread]
+    width, rows, own = len(filters), plan.rows[thread], by_filters[thread % len(by_filters)]
+    for start in range(first, last, plan.batch):
+        end = min(start + plan.batch, last)
+        patches = (end - start) * plan.patches
+        by_products = plan.whole_spectra[thread, :, :patches, :width]
+        seen = by_seen = plan.tile_spectra[thread, :, :patches]
+        _transform(plan.a, errors[start:end, :, :, :width], by_products, rows)
+        for tile, channel in enumerate(range(low, high, LANES)):
+            lanes = slice(channel, channel + LANES)
+            weights = plan.filter_spectra[thread, tile % plan.kept, :, :width]
+            by_weights = plan.by_filter_spectra[thread, tile % plan.kept, :, :width]
+            if start == first:
+                _transform(plan.g, filters[..., lanes], weights, rows)
+            _transform(plan.b, inputs[start:end, :, :, lanes], seen, rows)
+            for point in range(len(seen)):
+                _multiply(by_products[point].T, seen[point], by_weights[point], start > first)
+                _multiply(by_products[point], weights[point], by_seen[point], False)
+            _transform_back(plan.b, by_inputs[start:end, :, :, lanes], by_seen, rows)
+            if end == last:
+                _transform_back(plan.g, own[..., lanes], by_weights, rows)
+
+
+@routine
+def _transform(matrix: Array, images: Array, spectra: Array, rows: Array) -> None:
+    """A patch's spectrum is `matrix` @ patch @ `matrix`ᵀ."""
+    step, pad = _spacing(matrix)
+    _, height, width, channels = images.shape
+    side, patch = len(matrix), 0
+    for index in range(len(images)):
+        for down in range(0, height, step):
+            part, top, bottom = _inside(matrix, down - pad, height)
+            for column in range(width):
+                _multiply(part, images[index, top:bottom, column], rows[:, column], False)
+            for across in range(0, width, step):
+                part, left, right = _inside(matrix, across - pad, width)
+                for u in range(side):
+                    spectrum = spectra[u * side : (u + 1) * side, patch]
+                    _multiply(part, rows[u, left:right, :channels], spectrum, False)
+                patch += 1
+
+
+@routine
+def _transform_back(matrix: Array, images: Array, spectra: Array, rows: Array) -> None:
+    """The adjoint of `_transform`: fills the images, summing where patches overlap."""
+    step, pad = _spacing(matrix)
+    _, height, width, channels = images.shape
+    side, patch = len(matrix), 0
+    overlap = pad > 0
+    for index in range(len(images)):
+        if overlap:
+            _clear(images[index])
+        for down in range(0, height, step):
+            if overlap:
+                _clear(rows[:, :width, :channels])
+            for across in range(0, width, step):
+                part, left, right = _inside(matrix, across - pad, width)
+                for u in range(side):
+                    spectrum = spectra[u * side : (u + 1) * side, patch]
+                    _multiply(part.T, spectrum, rows[u, left:right], overlap)
+                patch += 1
+            part, top, bottom = _inside(matrix, down - pad, height)
+            for column in range(width):
+                pixels = images[index, top:bottom, column]
+                _multiply(part.T, rows[:, column, :channels], pixels, overlap)
+
+
+@inlined
+def _swap_channels(filters: Array, swapped: Array) -> None:
+    for first in range(0, len(filters), BLOCK):
+        for row, column in np.ndindex(3, 3):
+            for channel in range(len(swapped)):
+                for output in range(first, first + BLOCK):
+                    swapped[channel, row, column, output] = filters[output, row, column, channel]
+
+
+@inlined
+def _clear(image: Array) -> None:
+    for row in range(image.shape[0]):
+        for column in range(image.shape[1]):
+            for channel in range(0, image.shape[2], LANES):
+                write(image[row, column, channel:], filled(np.float32(0)))
+
+
+@inlined
+def _spacing(matrix: Array) -> tuple[int, int]:
+    """The step between patches, and their margin. Only the inputs' have one, and their matrix is
+    the square one."""
+    points, side = matrix.shape
+    return (side - 2, 1) if side == points else (side, 0)
+
+
+@inlined
+def _inside(matrix: Array, start: int, length: int) -> tuple[Array, int, int]:
+    """The matrix's columns that meet the image and not its padding, and the pixels they meet."""
+    low, high = max(start, 0), min(start + matrix.shape[1], length)
+    return matrix[:, low - start : high - start], low, high
+
+
+@inlined
+def _multiply(left: Array, right: Array, out: Array, add: bool) -> None:
+    """`out` = or += `left` @ `right`, six rows of one tile at a time, which fills the registers."""
+    last = len(left) - 1
+    for column in range(0, right.shape[1], LANES):
+        panel, sums = right[:, column:], out[:, column:]
+        for row in range(0, len(left), 6):
+            a = b = c = d = e = f = filled(np.float32(0))
+            for inner in range(len(panel)):
+                tile, factors = read(panel[inner]), left[:, inner]
+                a += factors[row] * tile
+                b += factors[min(row + 1, last)] * tile
+                c += factors[min(row + 2, last)] * tile
+                d += factors[min(row + 3, last)] * tile
+                e += factors[min(row + 4, last)] * tile
+                f += factors[min(row + 5, last)] * tile
+            _keep(sums, row, a, add)
+            _keep(sums, row + 1, b, add)
+            _keep(sums, row + 2, c, add)
+            _keep(sums, row + 3, d, add)
+            _keep(sums, row + 4, e, add)
+            _keep(sums, row + 5, f, add)
+
+
+@inlined
+def _keep(sums: Tiles, row: int, tile: Tile, add: bool) -> None:
+    if row < len(sums):
+        write(sums[row], read(sums[row]) + tile if add else tile)
