@@ -1,6 +1,6 @@
 """What the tabular models are measured against. Each peer predicts a row, then learns from it.
 
-Rows are put in each peer's own form before its clock starts, and the clock counts CPU time.
+Rows are put in each peer's own form before its clock starts.
 """
 
 import math
@@ -22,11 +22,15 @@ class Result(NamedTuple):
 def river_forest(rows: Rows) -> Result:
     from river.forest import ARFClassifier
 
-    forest = ARFClassifier(seed=0)
+    return one_by_one(ARFClassifier(seed=0), rows)
+
+
+def one_by_one(classifier: Any, rows: Rows) -> Result:
+    """Any of river's classifiers, or ours in its form."""
 
     def is_wrong(features: dict[int, float], label: int) -> bool:
-        guess = forest.predict_one(features)
-        forest.learn_one(features, label)
+        guess = classifier.predict_one(features)
+        classifier.learn_one(features, label)
         return guess != label
 
     return _timed(is_wrong, list(_as_dictionaries(rows)))
@@ -94,6 +98,6 @@ def _as_dictionaries(rows: Rows) -> Iterator[tuple[dict[int, float], int]]:
 
 
 def _timed(is_wrong: Callable[[Any, int], bool], examples: list[tuple[Any, int]]) -> Result:
-    began = time.process_time()
+    began = time.perf_counter()
     errors = sum(is_wrong(inputs, label) for inputs, label in examples)
-    return Result(errors, len(examples) / (time.process_time() - began))
+    return Result(errors, len(examples) / (time.perf_counter() - began))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.tables import run
+from benchmarks.table_errors import run
 
 pytestmark = pytest.mark.skipif("ASO_RAY_DATA" not in os.environ, reason="ASO_RAY_DATA is not set")
 
