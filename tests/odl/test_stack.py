@@ -5,7 +5,10 @@ import pytest
 import torch
 
 from aso_ray.workloads.odl import kalman, mixer, replay
+from aso_ray.workloads.odl.architecture import MOST_DRAWN
+from aso_ray.workloads.odl.desk import Capacity
 from aso_ray.workloads.odl.stack_inputs import KNOT
+from aso_ray.workloads.odl.stack_network import stack_network
 from tests.odl.tables import as_rows, haphazard, learner_of, teach
 
 EXPERTS = 6
@@ -128,3 +131,10 @@ def test_memory_stops_growing_and_the_replay_holds_the_latest_lessons(random):
     for draw, label in (0.0, 26_999), (1 - 1e-9, memory.cursor.oldest):
         lesson = replay.recall(memory, replay.choose(memory, 10**9, draw))
         assert (lesson.label, lesson.inputs[0], lesson.values[0]) == (label, 0, 1)
+
+
+def test_inputs_past_those_drawn_one_by_one_start_as_random():
+    net = stack_network(Capacity(inputs=MOST_DRAWN + 2000), seed=0)
+    rows = net.weights[-2000:]
+    assert rows.std() == pytest.approx(0.1, rel=0.1)
+    assert np.abs(np.corrcoef(rows)[np.triu_indices(2000, 1)]).mean() < 0.11

@@ -1,9 +1,11 @@
 import gzip
 from datetime import datetime
+from unittest import mock
 
 import pytest
 
 from aso_ray.errors import InputError
+from aso_ray.streams.tables import jsonl
 
 FORMATS = ["csv", "tsv", "aligned", "jsonl", "arff", "parquet"]
 
@@ -126,3 +128,41 @@ def test_unreadable_files(tables, content, message):
 def test_a_missing_file(tables, tmp_path):
     with pytest.raises(InputError, match=r"absent.csv: cannot be read: No such file"):
         tables.read(tmp_path / "absent.csv")
+
+
+def test_an_empty_last_column_without_a_header_is_named_or_chosen(tables, caplog):
+    assert tables.read("1,2,0,\n" * 3) == [({"1": 1, "2": 2}, "0")] * 3
+    assert "column 4 is empty in the first rows, so the label is taken from column 3" in caplog.text
+    rows = tables.read("1,2,0,\n" * 300 + "1,2,0,up\n", target=4)
+    assert [rows[0][1], rows[-1]] == [None, ({"1": 1, "2": 2, "3": 0}, "up")]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        '{"a": 2.5, "at": "2024-03-01 06:00", "ok": false, "new": "red", "y": null}',
+        '{"a": "7", "ok": null, "y": 1.0}',
+        '{"a": NaN, "ok": 12345678901234567890123, "y": 1}',
+        '{"a": 1, "a": 2, "deep": {"b": [3]}, "y": 1}',
+        '{"a": 1, "ok": "\\udc00", "y": 1}',
+        '{"a": 1, "ok": "\udce9", "y": 1}',
+        '{"a": 1, "y": 1}{"a": 2, "y": 0}\n',
+        '{"a": 1e999, "y": 1}',
+    ],
+    ids=ascii,
+)
+def test_arrow_reads_json_lines_as_json_does(tables, small_blocks, monkeypatch, odd):
+    usual = '{"a": 1, "at": "2024-02-29", "ok": true, "y": 0}\n' * 20
+    path = tables.write((usual + f"{odd}\n" * 20 + usual).encode(errors="surrogateescape"))
+
+    def outcome():
+        try:
+            return tables.read(path)
+        except InputError as error:
+            return str(error)
+
+    with mock.patch.object(jsonl, "_parse", wraps=jsonl._parse) as parse:
+        quick = outcome()
+    assert parse.call_count < 55
+    monkeypatch.setattr(jsonl, "_split_with_arrow", lambda chunk: None)
+    assert quick == outcome()

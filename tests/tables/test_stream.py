@@ -111,3 +111,12 @@ def test_another_table_takes_over_the_names(tables):
     unlabelled = tables.open("b,a\nblue,5\n", earlier=earlier).read(9)
     assert tables.arrays(unlabelled) == [[0, 2], [0, 2], [5, 1], [-1]]
     assert tables.open("y,a\ndown,5\n", earlier=earlier).read(9).labels.tolist() == [1]
+
+
+def test_the_position_is_not_that_of_the_block_read_ahead(tables):
+    path = tables.write('{"a": 1, "y": 0}\n' * 30 + '{"late": 1, "y": 0}\n' * 90)
+    stream = tables.open(path)
+    stream.read(5)
+    stream.close()  # Waits for the next block.
+    position = stream.position()
+    assert (position["place"]["line"], position["schema"]["columns"]) == (5, [["a", "number"]])

@@ -23,6 +23,8 @@ class DelimitedSource(TextSource):
         self._dialect = dialect
         self._kept = {name: index for index, name in enumerate(dialect.names) if name}
         layout = Layout(list(self._kept), dialect.has_header, categories, dialect.separator)
+        if dialect.names and dialect.names[-1] is None:
+            layout.empty_last = len(dialect.names)
         super().__init__(file, layout, dialect.header_lines)
         numbers = [str(index) for index in range(len(dialect.names))]
         self._arrow_options = (

@@ -83,7 +83,8 @@ def sniff(lines: list[str], config: TableConfig, live: bool) -> Dialect | None:
         records = _below_title(records)
     first, body = records[0], records[1:]
     if not (_is_header(first, body, config) if config.header is None else config.header):
-        names = _name_columns([], records, drop_empty=not live)
+        holds_labels = str(config.target) == str(_usual_width(records))
+        names = _name_columns([], records, drop_empty=not (live or holds_labels))
         return Dialect(separator, names, first.first_line - 1, has_header=False)
     if not body:
         return None

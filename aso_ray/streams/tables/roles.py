@@ -1,11 +1,14 @@
 """Which column is the label, which the id, and which are left out."""
 
 import difflib
+import logging
 from dataclasses import dataclass
 
 from aso_ray.errors import InputError
 from aso_ray.streams.tables.config import Column, TableConfig
 from aso_ray.streams.tables.source import Cells, Source
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,11 @@ def assign_roles(config: TableConfig, source: Source, first: Cells, target: str 
         target = find("target", config.target)
     elif target is None and layout.names:
         target = find("target", -1 if layout.has_header else config.headerless_target)
+        if layout.empty_last and not layout.has_header and config.headerless_target < 0:
+            logger.warning(
+                f"{source.name}: column {layout.empty_last} is empty in the first rows, so the "
+                f"label is taken from column {target}. Set data.target to choose"
+            )
     elif target is None:
         # The last key of the first record.
         target = min(reversed(names), key=lambda name: first.columns[name].rows[0])

@@ -56,6 +56,8 @@ class Layout:
     has_header: bool = True
     categories: frozenset[str] = frozenset()
     separator: str | None = None
+    empty_last: int | None = None
+    """The number of a last column that is left out, having no name and no value at first."""
 
 
 class Source(ABC):

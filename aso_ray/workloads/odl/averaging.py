@@ -25,15 +25,14 @@ from aso_ray.workloads.odl.tiles import (
     square_root,
     store,
     tiles_for,
+    where_positive,
     zero_tiles,
 )
 
-# Single precision, since a tile's step waits on these few divisions.
-ONE = np.float32(1)
-TINY = np.float32(1e-16)
-POWER_MEMORY = np.float32(100)
+TINY = 1e-16
+POWER_MEMORY = 100
 # The average spans this share of the steps so far, up to a limit.
-SPAN = np.float32(1 / 8)
+SPAN = 1 / 8
 LONGEST_SPAN = 3000
 # A long average hardly moves in one step, so it is kept up less often once a tile is not young.
 AVERAGE_EVERY = 4
@@ -70,6 +69,8 @@ class Touched(NamedTuple):
     steps: Tiles
     powers: Tiles
     strides: Tiles
+    shares: Tiles
+    """How far each one's average moves towards it."""
 
 
 class Tempo(NamedTuple):
@@ -78,6 +79,8 @@ class Tempo(NamedTuple):
     rate: np.float32
     shrink: np.float32
     calm: int
+    averaged: int
+    """How many steps the average makes up for. At 1, only that of young tiles moves."""
 
 
 def empty_averaging(tiles: int) -> Averaging:
@@ -86,13 +89,14 @@ def empty_averaging(tiles: int) -> Averaging:
 
 def none_touched(tiles: int) -> Touched:
     rows, places = np.zeros((2, LANES * tiles_for(tiles + 1)), np.uint32)
-    return Touched(record(QUEUE), rows, places, *zero_tiles(4, tiles_for(tiles)))
+    return Touched(record(QUEUE), rows, places, *zero_tiles(5, tiles_for(tiles)))
 
 
 @inlined
 def tempo_at(full_rate: float, calm: int) -> Tempo:
     rate = np.float32(full_rate / np.sqrt(1 + min(calm, RATE_FLOOR_AT) / RATE_PATIENCE))
-    return Tempo(rate, np.float32(1 - rate * WEIGHT_DECAY), calm)
+    averaged = 1 if calm % AVERAGE_EVERY else AVERAGE_EVERY
+    return Tempo(rate, np.float32(1 - rate * WEIGHT_DECAY), calm, averaged)
 
 
 @inlined
@@ -127,14 +131,15 @@ def step_touched(
     """Step each touched tile, leaving no gradient behind."""
     for place in range(touched.queue.length):
         slope = load(gradient, touched.rows[place])
-        touched.squares[place // LANES, place % LANES] = lane_sum(slope * slope)
+        touched.squares.flat[place] = lane_sum(slope * slope)
     for group in range(find_strides(averaging, touched, tempo)):
         lanes = moving_lanes(touched, group)
         while lanes:
             lane = first_lane(lanes)
             lanes &= lanes - 1
             row = touched.rows[group * LANES + lane]
-            move(averaging, touched, tempo, group, lane, load(gradient, row), weights)
+            change = touched.strides[group, lane] * load(gradient, row)
+            move(averaging, touched, tempo, group, lane, change, weights)
             store(gradient, row, filled(0.0))
 
 
@@ -142,21 +147,31 @@ def step_touched(
 def find_strides(averaging: Averaging, touched: Touched, tempo: Tempo) -> int:
     """From `touched.squares`. Empties the queue, and returns how many groups of 64 it filled."""
     length, touched.queue.length = touched.queue.length, 0
-    for place in range(length):
-        row, group, lane = touched.rows[place], place // LANES, place % LANES
+    for place in range(np.uint64(length)):
+        row = touched.rows[place]
         touched.places[row] = 0
-        touched.steps[group, lane] = averaging.paces[row, STEPS]
-        touched.powers[group, lane] = averaging.paces[row, POWER]
-        if averaging.paces[row, STEPS] < YOUNG:  # A rare input's average is not in the cache.
-            prefetch_tile(averaging.average, row)
+        steps, power = averaging.paces[row, STEPS], averaging.paces[row, POWER]
+        touched.steps.flat[place], touched.powers.flat[place] = steps, power
     for group in range(tiles_for(length)):
-        steps, power = load(touched.steps, group) + filled(1.0), load(touched.powers, group)
-        latest = (1 / LANES) * load(touched.squares, group)
-        power += (latest - power) / smaller(steps, filled(POWER_MEMORY))
-        store(touched.steps, group, steps)
-        store(touched.powers, group, power)
-        store(touched.strides, group, tempo.rate / square_root(power + filled(TINY)))
+        _pace_group(touched, tempo, group)
+        # A rare input stays young, and its average is not in the cache.
+        youth = filled(YOUNG) - load(touched.steps, group)
+        young = nonzero_lanes(where_positive(youth, load(touched.squares, group)))
+        while young:
+            prefetch_tile(averaging.average, touched.rows[group * LANES + first_lane(young)])
+            young &= young - 1
     return tiles_for(length)
+
+
+@inlined
+def _pace_group(touched: Touched, tempo: Tempo, group: int) -> None:
+    steps, power = load(touched.steps, group) + filled(1.0), load(touched.powers, group)
+    latest = (1 / LANES) * load(touched.squares, group)
+    power += (latest - power) / smaller(steps, filled(POWER_MEMORY))
+    store(touched.steps, group, steps)
+    store(touched.powers, group, power)
+    store(touched.strides, group, tempo.rate / square_root(power + filled(TINY)))
+    store(touched.shares, group, _share(steps, tempo.calm, tempo.averaged))
 
 
 @inlined
@@ -174,31 +189,35 @@ def move(
     tempo: Tempo,
     group: int,
     lane: int,
-    slope: Tile,
+    change: Tile,
     weights: Tiles,
 ) -> None:
-    row, calm = touched.rows[group * LANES + lane], tempo.calm
-    steps, power = touched.steps[group, lane], touched.powers[group, lane]
-    moved = tempo.shrink * load(weights, row) - touched.strides[group, lane] * slope
-    averaging.paces[row, STEPS], averaging.paces[row, POWER] = steps, power
+    """Take `change`, the stride times the gradient, from the tile at a place in the queue."""
+    row, steps = touched.rows[group * LANES + lane], touched.steps[group, lane]
+    moved = tempo.shrink * load(weights, row) - change
+    averaging.paces[row, STEPS], averaging.paces[row, POWER] = steps, touched.powers[group, lane]
     store(weights, row, moved)
-    if calm % AVERAGE_EVERY == 0:
-        _average_tile(averaging, row, calm, AVERAGE_EVERY, weights)
-    elif steps < YOUNG:
-        _average_tile(averaging, row, calm, 1, weights)
+    if tempo.averaged > 1 or steps < YOUNG:
+        _approach(averaging.average, row, filled(touched.shares[group, lane]), moved)
 
 
 @routine
 def average_all(averaging: Averaging, calm: int, weights: Tiles) -> None:
     """After a step of some other rule, which moves every tile."""
     for row in range(len(weights)):
-        averaging.paces[row, STEPS] += ONE
-        _average_tile(averaging, row, calm, 1, weights)
+        averaging.paces[row, STEPS] += 1
+        share = _share(filled(averaging.paces[row, STEPS]), calm, 1)
+        _approach(averaging.average, row, share, load(weights, row))
 
 
 @inlined
-def _average_tile(averaging: Averaging, row: int, calm: int, steps: int, weights: Tiles) -> None:
-    """Move a tile's average as far as `steps` steps would."""
-    span = min(averaging.paces[row, STEPS] * SPAN, calm * SPAN, LONGEST_SPAN)
-    average = load(averaging.average, row)
-    store(averaging.average, row, average + steps / (steps + span) * (load(weights, row) - average))
+def _share(steps: Tile, calm: int, count: int) -> Tile:
+    """How far `count` steps move the average of a tile that has taken `steps`."""
+    span = smaller(SPAN * steps, filled(min(calm * SPAN, LONGEST_SPAN)))
+    return filled(count) / (filled(count) + span)
+
+
+@inlined
+def _approach(average: Tiles, row: int, share: Tile, tile: Tile) -> None:
+    old = load(average, row)
+    store(average, row, old + share * (tile - old))

@@ -15,6 +15,7 @@ from aso_ray.workloads.odl.config import AuxDropConfig, NetworkConfig, StackConf
 from aso_ray.workloads.odl.desk import Capacity, Records
 from aso_ray.workloads.odl.examples import Shelf
 from aso_ray.workloads.odl.pinned import Pinned
+from aso_ray.workloads.odl.replay import enlarged
 from aso_ray.workloads.odl.stack import EXPERTS, FIRST_CAPACITY, Stack, build_stack
 from aso_ray.workloads.odl.stack_inputs import most_inputs
 from aso_ray.workloads.odl.stepping import fresh_optimizer, sweep
@@ -38,6 +39,9 @@ class CompiledLearner(TableLearner):
         elif isinstance(model, StackConfig):
             self._allocate(FIRST_CAPACITY)
         self._no_records = Pinned(self._unseated(Rows.empty()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model, self.problem, self.setup), self.__getstate__()
 
     def follow(self, samples: Rows, chain: Chain) -> Floats:
         self._receive(samples, chain.store)
@@ -109,7 +113,11 @@ class CompiledLearner(TableLearner):
         else:
             self.net = build_network(self.model, capacity, self.problem.seed)
         self.optimizer = fresh_optimizer(self.setup.rule, self.net)
-        self.pinned = Pinned(loop.Model(self.net, self.stack, self.optimizer, self.desk, capacity))
+        self._pin()
+
+    def _pin(self) -> None:
+        model = loop.Model(self.net, self.stack, self.optimizer, self.desk, self.capacity)
+        self.pinned = Pinned(model)
 
     def _arrays(self) -> Arrays:
         arrays: Arrays = {
@@ -131,6 +139,10 @@ class CompiledLearner(TableLearner):
                 f"{self.desk.task.rows + 1:,} brings auxiliary feature number "
                 f"{need.features - self.model.base_features}. Raise it, or choose set_odl or stack"
             )
+        if self.stack and need.replayed > self.capacity.replayed:  # It can grow alone.
+            self.stack = self.stack._replace(replay=enlarged(self.stack.replay, need.replayed))
+            self.capacity = self.capacity._replace(replayed=need.replayed)
+            self._pin()
         super()._grow(need)
 
     def _take_over(self, arrays: Arrays) -> None:

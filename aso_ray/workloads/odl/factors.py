@@ -60,11 +60,12 @@ def no_factors(inputs: int) -> Factors:
 def note_inputs(
     factors: Factors, touched: Touched, index: int, first_row: int, example: Example
 ) -> None:
+    """The second layer's matrix must already fill the queue's first group."""
     length = touched.queue.length
     for entry in range(len(example.inputs)):
         place, length = enqueue(touched, length, first_row + example.inputs[entry])
-        group, lane = np.uint64(place // LANES), place % LANES
-        factors.inputs[group, index, lane] += example.values[entry]
+        spot = (place // LANES * EXAMPLES + index) * LANES + place % LANES
+        factors.inputs.flat[spot] = example.values[entry]
     touched.queue.length = length
 
 
@@ -92,15 +93,18 @@ def step_factored(
         store(touched.squares, group, squares)
     for group in range(find_strides(averaging, touched, tempo)):
         inputs, deltas = factors.inputs[group], factors.deltas[int(group == 0)]
+        # Named one by one, they stay in registers.
         held = load(deltas, 0), load(deltas, 1), load(deltas, 2), load(deltas, 3), load(deltas, 4)
+        for index in range(EXAMPLES):
+            store(inputs, index, load(touched.strides, group) * load(inputs, index))
         lanes = moving_lanes(touched, group)
         while lanes:
             lane = first_lane(lanes)
             lanes &= lanes - 1
-            slope = inputs[0, lane] * held[0]
+            change = inputs[0, lane] * held[0]
             for index in range(1, EXAMPLES):
-                slope += inputs[index, lane] * held[index]
-            move(averaging, touched, tempo, group, lane, slope, weights)
+                change += inputs[index, lane] * held[index]
+            move(averaging, touched, tempo, group, lane, change, weights)
         for index in range(EXAMPLES):
             store(inputs, index, filled(0.0))
 

@@ -1,6 +1,8 @@
 """Rows that come from Python as mappings, learned one after the other by plain steps."""
 
 import math
+import operator
+import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +19,8 @@ from aso_ray.workloads.odl.examples import empty_shelf
 from aso_ray.workloads.odl.late_labels import Schedule
 from aso_ray.workloads.odl.pinned import Pinned
 from aso_ray.workloads.odl.table_learner import Predictions, TableLearner
+
+KEYS_AHEAD = 256
 
 
 def feed_for(learner: TableLearner) -> "Feed":
@@ -58,36 +62,60 @@ class CompiledFeed(Feed):
         super().__init__(learner)
         slot, key = np.zeros((1, 1), np.int64), np.zeros(1, np.int64)
         self._step = pinned_steps(Updates.plain(slot, key), arrived=np.ones(1, np.int64))
+        self._keys: list[int] = []
+        self._columns: list[Any] | None = None
+        self._cells: list[Any] = []
         self._make_room(0)
 
+    def learn_many(self, rows: Iterable[Row], labels: Iterable[Any]) -> None:
+        self._keys.clear()
+        super().learn_many(rows, labels)
+
     def learn_one(self, row: Row, label: Any) -> None:
-        method, entries = self.method, self.vocabulary.entries(row, grow=True)
+        if not self._holds(row):
+            self._fill(row, grow=True)
         number = self.vocabulary.label_number(label)
         if math.isnan(number):
             super().learn_one(row, None)
             return
-        self._step.value.updates.keys[0] = update_keys(method.setup.seed, method.steps, 1, 1)[0]
-        done = 0
-        while not done:
-            self._fill(*entries)
+        self._step.value.updates.keys[0] = self._next_key()
+        self._records.value.labels[0] = number
+        while not self.learner.proceed(self._records, self._step, 0, 0)[0]:
+            self._fill(row, grow=True)  # The learner has grown, and the block with it.
             self._records.value.labels[0] = number
-            done, _ = self.learner.proceed(self._records, self._step, 0, 0)
-        method.seen += 1
-        method.steps += 1
 
     def predict_one(self, row: Row) -> tuple[np.ndarray, np.ndarray]:
-        self._fill(*self.vocabulary.entries(row, grow=False))
+        self._fill(row, grow=False)
         loop.predict_all(self.learner.pinned, self._records, self._shelf)
         return self._records.value.guesses, self._records.value.probabilities
 
-    def _fill(self, features: list[int], values: list[float]) -> None:
+    def _next_key(self) -> int:
+        method = self.method
+        if not self._keys:
+            self._keys = update_keys(method.setup.seed, method.steps, KEYS_AHEAD, 1)[::-1].tolist()
+        method.seen += 1
+        method.steps += 1
+        return self._keys.pop()
+
+    def _holds(self, row: Row) -> bool:
+        """A row is usually learned just after it is predicted, and need not be encoded again."""
+        return (
+            self.learner.capacity is self._capacity
+            and self._columns == list(row)
+            and all(map(operator.is_, self._cells, row.values()))
+        )
+
+    def _fill(self, row: Row, grow: bool) -> None:
+        features, values = self.vocabulary.entries(row, grow)
         size = len(features)
         if size > self._room or self.learner.capacity is not self._capacity:
             self._make_room(2 * size)
         records = self._records.value
         records.first_entry[1] = size
-        records.features[:size] = features
-        records.values[:size] = values
+        struct.pack_into(f"{size}i", records.features.data, 0, *features)
+        struct.pack_into(f"{size}f", records.values.data, 0, *values)
+        whole = not grow and size == len(row)
+        self._columns, self._cells = (list(row), list(row.values())) if whole else (None, [])
 
     def _make_room(self, entries: int) -> None:
         self._room, self._capacity = entries, self.learner.capacity

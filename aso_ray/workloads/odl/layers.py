@@ -5,6 +5,8 @@ ReLU's outputs are, costs nothing. Each backward function adds its gradient to `
 gradient buffer, or the weights themselves when the deltas already carry minus the rate.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from aso_ray.workloads.odl.compiled import Record, fields, inlined
@@ -22,18 +24,22 @@ from aso_ray.workloads.odl.tiles import (
 
 NO_HEAD = -1
 
-# Positions and sizes are counted in tiles.
-LAYER = fields(
-    units=np.int64,  # how many of its lanes are in use
-    tiles=np.int64,
-    output=np.int64,  # where its activations and its deltas lie
-    source=np.int64,  # the same for the layer that it reads
-    source_tiles=np.int64,
-    bias=np.int64,  # where its weights start: the bias, then a row for each source unit
-    head=np.int64,  # where its head lies within a class's weights, or NO_HEAD
-    first_input=np.int64,  # the range of the example's inputs that enter here
-    end_input=np.int64,
-)
+
+class Layer(NamedTuple):
+    """Positions and sizes are counted in tiles."""
+
+    units: int  # how many of its lanes are in use
+    tiles: int
+    output: int  # where its activations and its deltas lie
+    source: int  # the same for the layer that it reads
+    source_tiles: int
+    bias: int  # where its weights start: the bias, then a row for each source unit
+    head: int  # where its head lies within a class's weights, or NO_HEAD
+    first_input: int  # the range of the example's inputs that enter here
+    end_input: int
+
+
+LAYER = fields(**dict.fromkeys(Layer._fields, np.int64))
 
 
 @inlined

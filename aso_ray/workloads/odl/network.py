@@ -48,7 +48,7 @@ class Design(NamedTuple):
 class Network(NamedTuple):
     design: Design
     layers: Any
-    """A LAYER for each."""
+    """An array of LAYER, or a tuple of Layer."""
     weights: Tiles
     alphas: Floats
     """Each layer's hedge weight: zero for one without a head."""

@@ -68,12 +68,15 @@ def _write(typing: Any, value: Any, address: Any) -> Any:
 
 
 @intrinsic
-def unpin(typing: Any, pinned: Any) -> Any:
+def _read(typing: Any, pinned: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         layout = context.get_value_type(pinned.inner)
         return builder.load(builder.bitcast(arguments[0], layout.as_pointer()))
 
     return pinned.inner(pinned), lower
+
+
+unpin: Any = _read
 
 
 @kernel

@@ -37,6 +37,12 @@ def empty_replay(entries: int) -> Replay:
     )
 
 
+def enlarged(replay: Replay, entries: int) -> Replay:
+    inputs, values = np.zeros(entries, np.uint32), np.zeros(entries, np.float32)
+    inputs[: len(replay.inputs)], values[: len(replay.values)] = replay.inputs, replay.values
+    return replay._replace(inputs=inputs, values=values)
+
+
 @inlined
 def entries_needed(cursor: Record, width: int) -> int:
     """A short stream gets a small circle, which reaches its full size before it would wrap."""

@@ -32,6 +32,9 @@ class ResnetLearner(TableLearner, TorchLearner):
         self.config = config
         super().__init__(problem, setup)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.config, self.problem, self.setup), self.__getstate__()
+
     def follow(self, samples: Rows, chain: Chain) -> Floats:
         self._receive(samples, chain.store)
         losses, start = np.empty(len(chain.arrived)), 0

@@ -58,7 +58,7 @@ STEADY, AGILE, ECHO, LIVE, HEAD_1, HEAD_2 = range(len(EXPERTS))
 
 
 # Room for a narrow table from the start, since each growth costs as much as 300 rows.
-FIRST_CAPACITY = Capacity(16, 2, 128, most_inputs(16), FEWEST_ENTRIES)
+FIRST_CAPACITY = Capacity(16, 2, 256, most_inputs(16), FEWEST_ENTRIES)
 
 
 class Scratch(NamedTuple):
@@ -127,7 +127,8 @@ def consult(
 ) -> None:
     """Note each expert's opinion at `seat`, and mix them into `prediction`."""
     opinions, average = stack.opinions[seat], stack.averaging.average
-    live, averaged = pass_of(net, stack.scratch.passes, 0), pass_of(net, stack.scratch.passes, 1)
+    live = pass_of(net, stack.scratch.passes, 0, net.layers[0].end_input)
+    averaged = pass_of(net, stack.scratch.passes, 1)
     activate(live, 0, net.weights, example)
     activate(averaged, 0, average, example)
     linear = without_knots(stack.encoder, example, stack.scratch.linear)

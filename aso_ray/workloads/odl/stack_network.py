@@ -1,6 +1,5 @@
 """The network of `stack`: two layers of one tile each, a shape that the compiler is told of."""
 
-from collections import namedtuple
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +10,11 @@ from aso_ray.workloads.odl.compiled import inlined
 from aso_ray.workloads.odl.config import OdlConfig
 from aso_ray.workloads.odl.desk import Capacity
 from aso_ray.workloads.odl.factors import EXAMPLES, LAYERS
-from aso_ray.workloads.odl.layers import LAYER
+from aso_ray.workloads.odl.layers import Layer
 from aso_ray.workloads.odl.network import Design, Network
 from aso_ray.workloads.odl.tiles import LANES, Tiles, zero_tiles
 
-Layer = namedtuple("Layer", LAYER.names or ())  # type: ignore[misc]
+EVERY_INPUT = 2**32
 
 
 class Passes(NamedTuple):
@@ -47,11 +46,14 @@ _FIRST, _SECOND = _SMALLEST.layers[0].item()[:-1], _SMALLEST.layers[1].item()
 
 
 @inlined
-def pass_of(net: Network, passes: Passes, index: int) -> Network:
-    """`net` in the room of one pass, with its shape as constants: its loops then unroll."""
+def pass_of(net: Network, passes: Passes, index: int, inputs: int = EVERY_INPUT) -> Network:
+    """`net` in the room of one pass, with its shape as constants: its loops then unroll.
+
+    Only the first so many `inputs` enter.
+    """
     return Network(
         Design(*_DESIGN, net.design.inputs_start),
-        (Layer(*_FIRST, net.layers[0].end_input), Layer(*_SECOND)),
+        (Layer(*_FIRST, inputs), Layer(*_SECOND)),  # type: ignore[call-arg]
         net.weights,
         net.alphas,
         passes.activations[index],

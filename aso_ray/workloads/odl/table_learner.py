@@ -48,6 +48,14 @@ class TableLearner(Learner):
         self._allocate(Capacity())
         self._latest = self._unseated(Rows.empty())
 
+    def __getstate__(self) -> tuple[Arrays, Arrays]:
+        """A copy is built anew and then filled, since its arrays must be views of each other."""
+        return self.state(), self.read_slots(np.arange(self.setup.slots))
+
+    def __setstate__(self, saved: tuple[Arrays, Arrays]) -> None:
+        self.load_state(saved[0])
+        self.write_slots(np.arange(self.setup.slots), saved[1])
+
     def predictions(self) -> Predictions:
         return self._predictions_in(self._latest)
 

@@ -80,24 +80,24 @@ def score(tally: Tally, task: Record, guess: Record, probabilities: Floats, labe
 
 
 def _quality(tally: Tally) -> dict[str, float]:
-    met = tally.scored > 0
-    if not met.any():
+    counts = zip(tally.hits.tolist(), tally.scored.tolist(), strict=True)
+    if not (recalls := [hits / scored for hits, scored in counts if scored]):
         return {}
     return {
-        "balanced_accuracy": float(np.mean(tally.hits[met] / tally.scored[met])),
-        "log_loss": float(tally.totals.log_loss / tally.totals.scored),
+        "balanced_accuracy": sum(recalls) / len(recalls),
+        "log_loss": float(tally.totals["log_loss"] / tally.totals["scored"]),
     }
 
 
 def tally_gauges(tally: Tally) -> dict[str, float]:
-    totals = tally.totals
-    if not totals.scored:
+    scored, misses, recent_miss, _, majority_misses, last_label_misses = tally.totals.item()
+    if not scored:
         return {}
     return {
-        "error/cumulative": float(totals.misses / totals.scored),
-        "error/recent": float(totals.recent_miss),
-        "baseline/majority": float(totals.majority_misses / totals.scored),
-        "baseline/last_label": float(totals.last_label_misses / totals.scored),
+        "error/cumulative": misses / scored,
+        "error/recent": recent_miss,
+        "baseline/majority": majority_misses / scored,
+        "baseline/last_label": last_label_misses / scored,
     } | {f"quality/{name}": value for name, value in _quality(tally).items()}
 
 
