@@ -34,7 +34,11 @@ class FixedRate(Method):
         arrived = self.moments_within(count) - self.seen
         kappas = np.full(len(arrived), self.kappa)
         keys = update_keys(self.setup.seed, self.steps, len(arrived), 1)
-        batches = draw_batches(self.seen + arrived, kappas, keys, size, self.slots, self.strided)
+        moments = self.seen + arrived
+        if self.kappa == 1:  # The newest samples: there is nothing to draw.
+            batches = (moments[:, None] - np.arange(1, size + 1)) % self.slots
+        else:
+            batches = draw_batches(moments, kappas, keys, size, self.slots, self.strided)
         store = fifo_slots(self.seen, count, self.slots)
         self.seen += count
         self.steps += len(arrived)

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from aso_ray.files import csv_lines
+from aso_ray.methods.base import MethodSetup
+from aso_ray.methods.fifo import draw_batches
+from aso_ray.methods.fixed import FixedRate
 from aso_ray.streams.tables.vocabulary import Vocabulary
 from aso_ray.workloads.odl.feed import CompiledFeed, Feed
 from aso_ray.workloads.odl.predictions import Scored, prediction_lines
@@ -58,3 +61,10 @@ def test_predicted_amounts_lose_no_digit():
     scored = Scored(7, None, np.array([-12, np.nan, 123456789.0]), said)
     expected = [[8, "", 0.0, -12.0], [9, "", 1 / 3, ""], [10, "", -3e38, 123456789.0]]
     assert prediction_lines(scored, Vocabulary("regression")) == csv_lines(expected)
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_batches_of_the_newest_samples_are_those_that_the_sampler_draws(size):
+    chain = FixedRate(MethodSetup(size, seed=0), kappa=1).propose(43)
+    drawn = draw_batches(chain.arrived, chain.kappas, chain.updates.keys, size, size, False)
+    np.testing.assert_array_equal(chain.updates.slots, drawn.ravel())

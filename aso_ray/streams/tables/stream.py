@@ -44,13 +44,15 @@ class Bookmark(NamedTuple):
 
     places: Places
     schema: dict[str, Any]
+    known: tuple[int, int]
+    """How many features and classes came before the block."""
 
 
 class TableStream(Stream):
     """A file is read a block ahead, on a thread. A live feed is not: its read may never end."""
 
     vocabulary: Vocabulary
-    """It may be a block ahead of the rows handed out. The one in `position` is not."""
+    """It may be ahead of the rows handed out. The one in `position` is not."""
     base_features: list[int]
     """The features of the first `missingness.base` columns, categories aside."""
     absent_is_zero: bool
@@ -96,8 +98,7 @@ class TableStream(Stream):
             if block is None:
                 return 0
             self._line = self._last_line()
-            self._known = len(self.vocabulary.features), len(self.vocabulary.classes)
-            self._block, self._cursor = Block(self._numbering.rows(block.rows), block.lines), 0
+            self._block, self._cursor = block, 0
         return len(self._block.rows) - self._cursor
 
     def read(self, count: int) -> Rows:
@@ -165,7 +166,6 @@ class TableStream(Stream):
         self._numbering = Numbering(reader.draft, self.vocabulary)
         base = reader.encoder.leading_features(self._config.missingness.base)
         self.base_features = self._numbering.features(np.array(base, np.int32)).tolist()
-        self._known = len(self.vocabulary.features), len(self.vocabulary.classes)
         self._block, self._cursor = Block(Rows.empty(), np.empty(0, np.int64)), 0
 
         blocks = reader.blocks()
@@ -177,22 +177,28 @@ class TableStream(Stream):
             blocks = self._hide(blocks, rows)
         if self._shuffled:
             blocks = _shuffle(blocks, derive(self._seed, SHUFFLED))
-        marked = ((block, self._mark()) for block in blocks)
+        marked = self._number(blocks)
         self._bookmark, self._blocks = self._mark(), marked if self.live else one_ahead(marked)
 
     def _mark(self) -> Bookmark:
-        return Bookmark(self._reader.source.places(), self._reader.schema())
+        known = len(self.vocabulary.features), len(self.vocabulary.classes)
+        return Bookmark(self._reader.source.places(), self._reader.schema(), known)
+
+    def _number(self, blocks: Iterator[Block]) -> Generator[tuple[Block, Bookmark], None, None]:
+        for rows, lines in blocks:
+            bookmark = self._mark()
+            yield Block(self._numbering.rows(rows), lines), bookmark
 
     def _last_line(self) -> int:
         return int(self._block.lines[self._cursor - 1]) if self._cursor else self._line
 
     def _handed_out(self) -> tuple[int, int]:
         """How many features and classes the rows handed out so far have brought."""
-        rows = self._block.rows[: self._cursor]
-        features = max(self._known[0], int(rows.features.max(initial=-1)) + 1)
+        rows, (features, classes) = self._block.rows[: self._cursor], self._bookmark.known
+        features = max(features, int(rows.features.max(initial=-1)) + 1)
         if self.task == "regression":
             return features, 0
-        return features, max(self._known[1], int(np.nanmax(rows.labels, initial=-1)) + 1)
+        return features, max(classes, int(np.nanmax(rows.labels, initial=-1)) + 1)
 
     def _hide(self, blocks: Iterator[Block], row: int) -> Iterator[Block]:
         reader, key = self._reader, derive(self._seed, MISSINGNESS)
