@@ -31,13 +31,14 @@ def dry_run(config: Config) -> dict[str, Any]:
             stream, method, population, config.task.max_samples or sys.maxsize, Stop()
         )
         began, first = time.perf_counter(), 0
-        trainer.advance(1, 1)
+        trainer.settle(trainer.advance(1, 1))
         if not method.steps and not stream.live:
             raise InputError(too_short(method.seen, method))
         if not trainer.ended:  # the first step is slower than the rest
             began, first = time.perf_counter(), method.seen
         while not trainer.ended and time.perf_counter() - began < TRIAL_SECONDS:
-            trainer.advance(method.seen + workload.samples_per_record(length), sys.maxsize)
+            until = method.seen + workload.samples_per_record(length)
+            trainer.settle(trainer.advance(until, sys.maxsize))
         rate = (method.seen - first) / (time.perf_counter() - began)
     return {
         "samples": length or "unknown",

@@ -1,14 +1,18 @@
 """The replicas that try a step's candidates, and the simplest case: one, in this process."""
 
 import time
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from aso_ray.plan import Chain, Contest, Floats, best_of
 from aso_ray.streams.base import Samples
 from aso_ray.workloads.learner import Learner
+
+T = TypeVar("T")
+# Waits for the result of a call that is under way.
+Later = Callable[[], T]
 
 
 class Outcome(NamedTuple):
@@ -18,6 +22,8 @@ class Outcome(NamedTuple):
     """Each candidate's loss after its step, in a contest."""
     seconds: float
     """How long the busiest replica worked."""
+    gauges: dict[str, float] | None = None
+    """The learner's, after a chain: asking for them would take another call."""
 
 
 class ReplicaLost(Exception):
@@ -25,9 +31,12 @@ class ReplicaLost(Exception):
 
 
 class Population(Protocol):
-    """Between steps, all replicas hold the same state."""
+    """Between steps, all replicas hold the same state. They take their calls in order."""
 
-    def follow(self, samples: Samples, chain: Chain) -> Outcome:
+    remote: bool
+    """They work while the caller does something else."""
+
+    def follow(self, samples: Samples, chain: Chain) -> Later[Outcome]:
         """Apply every update of a chain."""
 
     def attempt(self, samples: Samples, contest: Contest) -> Outcome:
@@ -46,6 +55,8 @@ class Population(Protocol):
 class Replica:
     """Makes each candidate's step a transaction on one learner: a loser leaves no trace."""
 
+    remote = False
+
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
         self._start, self._best = _Snapshot(), _Snapshot()
@@ -57,10 +68,11 @@ class Replica:
             snapshot.save(self.learner.stepped_state())
         self.learner.warm_up()
 
-    def follow(self, samples: Samples, chain: Chain) -> Outcome:
+    def follow(self, samples: Samples, chain: Chain) -> Later[Outcome]:
         began = time.perf_counter()
         losses = self.learner.follow(samples, chain)
-        return Outcome(losses, None, time.perf_counter() - began)
+        outcome = Outcome(losses, None, time.perf_counter() - began, self.learner.gauges())
+        return lambda: outcome
 
     def attempt(
         self, samples: Samples, contest: Contest, share: Iterable[int] | None = None

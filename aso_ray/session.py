@@ -12,6 +12,7 @@ from aso_ray.errors import InputError, RunStopped
 from aso_ray.methods.base import Method
 from aso_ray.plan import Arrays
 from aso_ray.population import Population
+from aso_ray.recorder import Recorder
 from aso_ray.results.saved import SavedRun
 from aso_ray.runs.checkpoints import Checkpoint, CheckpointReader, CheckpointWriter
 from aso_ray.runs.folder import RunFolder
@@ -24,6 +25,7 @@ from aso_ray.trainer import Trainer
 from aso_ray.workloads.base import Workload
 
 CHECKPOINT_SHARE = 0.02
+NOTHING_YET: dict[str, Any] = {"written": {"metrics": 0, "predictions": 0}, "train_seconds": 0.0}
 
 
 class Session:
@@ -51,21 +53,33 @@ class Session:
         self.length = expected_length(config, stream)
         self.evaluations: list[dict[str, float]] = []
         self.marks_passed = 0
-        self.train_seconds = 0.0
         self.checkpoint_seconds = 0.0
         self._save_at = time.monotonic() + self.schedule.every_seconds
 
+        reader = CheckpointReader(folder.checkpoints)
+        checkpoint = reader.load()
+        self.store = CheckpointWriter(
+            reader, method.slots, workload.sample_bytes, self.schedule.keep
+        )
+        if checkpoint is not None:
+            self._restore(checkpoint, reader)
+        elif (task := config.task).from_path is not None:
+            earlier = SavedRun(task.from_path, task.workload).checkpoint
+            population.tell("continue_from", earlier.parts["learner"])
+        method.warm_up()
+
+        notes = checkpoint.notes if checkpoint else NOTHING_YET
+        written = notes["written"]
+        self.metrics = MetricsWriter(folder.metrics, folder.tensorboard, written["metrics"])
+        self.transcript = Transcript(folder.predictions, written["predictions"], stream.live)
+        if transcribe := workload.transcriber(stream, population.ask):
+            self.trainer.after_ingest = lambda samples: self.transcript.write(
+                transcribe(samples, method.seen - len(samples))
+            )
+        self.recorder = Recorder(self.trainer, self.metrics, notes["train_seconds"])
+
     def run(self, progress: Progress) -> dict[str, Any]:
         """Train to the end of the stream and return the summary."""
-        written = self._restore()
-        folder = self.folder
-        self.metrics = MetricsWriter(folder.metrics, folder.tensorboard, written["metrics"])
-        self.transcript = Transcript(folder.predictions, written["predictions"], self.stream.live)
-        if transcribe := self.workload.transcriber(self.stream, self.population.ask):
-            self.trainer.after_ingest = lambda samples: self.transcript.write(
-                transcribe(samples, self.method.seen - len(samples))
-            )
-        self.method.warm_up()
         with closing(self.metrics), closing(self.transcript):
             self._evaluate_if_due(progress)
             while not self.trainer.ended:
@@ -74,43 +88,24 @@ class Session:
         return self._summary()
 
     def _train_and_keep(self, progress: Progress) -> None:
-        step_due = _next_multiple(self.method.steps, self.schedule.every_steps or sys.maxsize)
-        loss = self._train_one_record(step_due)
-        progress.update(self.method.seen, self.length, loss)
+        method = self.method
+        record_due = _next_multiple(method.seen, self.workload.samples_per_record(self.length))
+        step_due = _next_multiple(method.steps, self.schedule.every_steps or sys.maxsize)
+        tally = self.recorder.train(record_due, step_due)
+        if self.trainer.ended and method.steps == 0:
+            raise InputError(too_short(method.seen, method))
+        self.store.mark_filled(tally.filled_slots())
         stopping = self.trainer.stop.requested
-        due = self.method.steps >= step_due or time.monotonic() >= self._save_at
+        due = method.steps >= step_due or time.monotonic() >= self._save_at
         if due or stopping or self.trainer.ended:
-            self._save()
+            with self.recorder.paused():
+                self._save()
+        progress.update(method.seen, self.length, self.recorder.loss)
         if stopping:
             raise RunStopped(
                 f"stopped after {self.method.seen:,} samples, and saved. "
                 f"Continue with: {self.folder.resume_command}"
             )
-
-    def _train_one_record(self, last_step: int) -> float | None:
-        began, method = time.perf_counter(), self.method
-        seen, steps = method.seen, method.steps
-        tally = self.trainer.advance(
-            _next_multiple(seen, self.workload.samples_per_record(self.length)),
-            last_step,
-        )
-        if self.trainer.ended and method.steps == 0:
-            raise InputError(too_short(method.seen, method))
-        self.store.mark_filled(tally.filled_slots())
-        scalars = tally.scalars()
-        if method.seen > seen:
-            scalars |= method.gauges() | self.population.ask("gauges")
-            tally.lap("exchange")
-            if self.stream.live:
-                facts = self.stream.facts().items()
-                scalars |= {f"feed/{name}": n for name, n in facts if isinstance(n, int)}
-            elapsed = time.perf_counter() - began
-            scalars["time/samples_per_second"] = (method.seen - seen) / elapsed
-            for phase, seconds in tally.seconds.items():
-                scalars[f"time/{phase}_ms"] = 1000 * seconds / max(method.steps - steps, 1)
-            self.metrics.write(method.seen, method.steps, scalars, tally.kappa_counts())
-        self.train_seconds += time.perf_counter() - began
-        return scalars.get("train/loss")
 
     def _evaluate_if_due(self, progress: Progress) -> None:
         """At 0%, at each even mark, and at the stream's real end, whatever its length was said
@@ -122,7 +117,7 @@ class Session:
             mark = min(marks * self.method.seen // (self.length or sys.maxsize), marks - 1)
         if not marks or mark < self.marks_passed:
             return
-        with progress.phase("evaluating"):
+        with self.recorder.paused(), progress.phase("evaluating"):
             results = self.workload.evaluate(self.population.ask)
         self.evaluations.append(results)
         self.marks_passed = mark + 1
@@ -142,7 +137,7 @@ class Session:
             "written": {"metrics": self.metrics.size, "predictions": self.transcript.size},
             "evaluations": self.evaluations,
             "marks_passed": self.marks_passed,
-            "train_seconds": self.train_seconds,
+            "train_seconds": self.recorder.train_seconds,
             "checkpoint_seconds": self.checkpoint_seconds,
         }
         read_slots = partial(self.population.ask, "read_slots")
@@ -151,18 +146,7 @@ class Session:
         self.checkpoint_seconds += cost
         self._save_at = time.monotonic() + max(self.schedule.every_seconds, cost / CHECKPOINT_SHARE)
 
-    def _restore(self) -> dict[str, int]:
-        """Go back to the newest checkpoint, if any. Returns how much of each log it covers."""
-        reader, task = CheckpointReader(self.folder.checkpoints), self.config.task
-        checkpoint = reader.load()
-        self.store = CheckpointWriter(
-            reader, self.method.slots, self.workload.sample_bytes, self.schedule.keep
-        )
-        if checkpoint is None:
-            if task.from_path is not None:
-                earlier = SavedRun(task.from_path, task.workload).checkpoint
-                self.population.tell("continue_from", earlier.parts["learner"])
-            return {"metrics": 0, "predictions": 0}
+    def _restore(self, checkpoint: Checkpoint, reader: CheckpointReader) -> None:
         parts, notes = checkpoint
         self.stream.seek(notes["position"])
         self.method.load_state(parts["method"])
@@ -171,15 +155,13 @@ class Session:
         for slots, contents in reader.buffer():
             self.population.tell("write_slots", slots, contents)
         self.evaluations, self.marks_passed = notes["evaluations"], notes["marks_passed"]
-        self.train_seconds = notes["train_seconds"]
         self.checkpoint_seconds = notes["checkpoint_seconds"]
-        return notes["written"]
 
     def _summary(self) -> dict[str, Any]:
         return {
             "samples": self.method.seen,
             "steps": self.method.steps,
-            "train_seconds": self.train_seconds,
+            "train_seconds": self.recorder.train_seconds,
             "checkpoint_seconds": self.checkpoint_seconds,
             "weights_sha256": weights_sha256(self.population.ask("state")),
             "buffer_samples": self.method.held,

@@ -6,7 +6,7 @@ import numpy as np
 
 from aso_ray.errors import RunError
 from aso_ray.methods.base import Method
-from aso_ray.plan import Arrays, Contest, Floats, best_of
+from aso_ray.plan import Arrays, Contest, best_of
 from aso_ray.population import Population
 from aso_ray.runs.tally import Tally
 from aso_ray.signals import Stop
@@ -33,7 +33,7 @@ class Trainer:
         self.failed_steps = 0
 
     def advance(self, until_samples: int, until_steps: int) -> Tally:
-        """Train until either count is reached or the stream ends, and say what happened."""
+        """Train until either count is reached or the stream ends. `settle` must follow."""
         method, population, tally = self.method, self.population, Tally()
         while not self.ended and method.seen < until_samples and method.steps < until_steps:
             wanted = method.intake(until_samples - method.seen, until_steps - method.steps)
@@ -52,22 +52,24 @@ class Trainer:
             tally.lap("plan")
 
             if isinstance(plan, Contest):
-                losses, scores, seconds = population.attempt(samples, plan)
-                assert scores is not None
-                winner = best_of(scores.tolist())
+                outcome = population.attempt(samples, plan)
+                assert outcome.scores is not None
+                winner = best_of(outcome.scores.tolist())
                 population.adopt(winner)
-                method.observe(plan, scores, winner)
-                tally.add_contest(plan, losses, scores, winner)
+                method.observe(plan, outcome.scores, winner)
+                tally.add_contest(plan, outcome, winner)
             else:
-                losses, _, seconds = population.follow(samples, plan)
-                tally.add_chain(plan, losses)
+                tally.add_chain(plan, population.follow(samples, plan))
             self.after_ingest(samples)
-            tally.lap_population(seconds)
-
-        self._watch_for_divergence(tally.losses())
+            if self.stream.live:  # or the feed's backlog would move to the actors
+                tally.settle()
+            tally.lap()
         return tally
 
-    def _watch_for_divergence(self, losses: Floats) -> None:
+    def settle(self, tally: Tally) -> None:
+        """Wait for the steps of one `advance`, and give the run up if it has diverged."""
+        tally.settle()
+        losses = tally.losses()
         finite = np.flatnonzero(np.isfinite(losses))
         self.failed_steps += len(losses) - len(finite)
         if len(finite):

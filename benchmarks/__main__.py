@@ -10,10 +10,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import table_speed
+from benchmarks import frames, table_speed, training, whole_runs
 from benchmarks.bench import Bench, print_header
 
-PARTS = {**table_speed.PARTS}
+PARTS = training.PARTS | frames.PARTS | table_speed.PARTS | whole_runs.PARTS
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 Contenders = Mapping[str, Callable[[], float]]
+NOBODY: Contenders = {}
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Bench:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def compare(self, work: str, unit: str, ours: Contenders, others: Contenders = {}) -> None:
+    def compare(self, work: str, unit: str, ours: Contenders, others: Contenders = NOBODY) -> None:
         """Each contender returns a figure in `unit`. They take turns, and a ratio is formed
         within each round, so that a machine whose speed drifts favours nobody."""
         contenders = {**ours, **others}

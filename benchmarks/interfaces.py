@@ -26,7 +26,7 @@ def cli(bench: Bench, preset: str, settings: list[str]) -> Summary:
 
 
 def job(bench: Bench, preset: str, settings: list[str]) -> Summary:
-    with LocalCluster(usable_cores()) as cluster:
+    with LocalCluster(usable_cores(), head_gpus=isolated(_gpus)) as cluster:
         return _summary_of(bench, "submit", preset, *settings, "--address", cluster.jobs_url)
 
 
@@ -58,7 +58,17 @@ def command_seconds(*arguments: object) -> float:
     return time.perf_counter() - began
 
 
+def _gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
 def _summary_of(bench: Bench, *arguments: str) -> Summary:
     out = bench.new_folder()
     command_seconds(*arguments, "--out", out)
+    return read_summary(out)
+
+
+def read_summary(out: Path) -> Summary:
     return json.loads((out / "summary.json").read_text())

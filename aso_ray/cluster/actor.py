@@ -50,7 +50,7 @@ class ReplicaActor:
     def follow(self, samples: Samples, chain: Chain) -> Outcome:
         # Only in a chain do all actors take the same steps.
         self.replica.learner.team = self._team
-        return self.replica.follow(*_writable((samples, chain)))
+        return self.replica.follow(*_writable((samples, chain)))()
 
     def attempt(self, samples: Samples, contest: Contest) -> Outcome:
         self.replica.learner.team = None

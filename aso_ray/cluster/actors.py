@@ -1,8 +1,8 @@
 """A population of Ray actors: fan a step out, gather the scores, have the winner broadcast."""
 
 import logging
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from aso_ray.cluster.layout import ClusterConfig, Layout, no_room
 from aso_ray.cluster.startup import live_nodes
 from aso_ray.errors import InputError, RunError
 from aso_ray.plan import Chain, Contest
-from aso_ray.population import Outcome, ReplicaLost
+from aso_ray.population import Later, Outcome, ReplicaLost
 from aso_ray.streams.base import Samples
 from aso_ray.workloads.learner import Learner, LearnerSetup
 
@@ -32,11 +32,13 @@ SHARED_BYTES = 100_000
 class ActorPopulation:
     """Candidate i goes to actor i mod n, so the number of actors changes only the time."""
 
+    remote = True
+
     def __init__(self, config: ClusterConfig) -> None:
         self._config = config
         self._group: PlacementGroup | None = None
         self._actors: list[Any] = []
-        self._adopting: list[ray.ObjectRef] = []
+        self._unchecked: list[ray.ObjectRef] = []
 
     def start(
         self,
@@ -74,10 +76,11 @@ class ActorPopulation:
         if self._group is not None:
             remove_placement_group(self._group)
 
-    def follow(self, samples: Samples, chain: Chain) -> Outcome:
+    def follow(self, samples: Samples, chain: Chain) -> Later[Outcome]:
         # Every replica takes the same steps, so none has to be sent the result.
         block = self._share(samples)
-        return self._gather([actor.follow.remote(block, chain) for actor in self._actors])[0]
+        outcomes = self._later([actor.follow.remote(block, chain) for actor in self._actors])
+        return lambda: outcomes()[0]
 
     def attempt(self, samples: Samples, contest: Contest) -> Outcome:
         block = self._share(samples)
@@ -90,7 +93,7 @@ class ActorPopulation:
 
     def adopt(self, winner: int | None) -> None:
         # Not waited for: an actor takes its calls in order, and the driver has work of its own.
-        self._adopting = [actor.adopt.remote(winner) for actor in self._actors]
+        self._later([actor.adopt.remote(winner) for actor in self._actors])
 
     def ask(self, method: str, *arguments: Any) -> Any:
         return self._gather([self._actors[0].ask.remote(method, *arguments)])[0]
@@ -103,22 +106,28 @@ class ActorPopulation:
         return ray.put(samples) if large and len(self._actors) > 1 else samples
 
     def _gather(self, calls: list[ray.ObjectRef], seconds: float | None = None) -> list[Any]:
-        """The calls' results, and any failure at once: the other actors may be waiting on it."""
-        seconds = seconds or self._config.hang_seconds
-        deadline = time.monotonic() + seconds
-        waiting, self._adopting = self._adopting + calls, []
-        results = {}
+        return self._later(calls, seconds)()
+
+    def _later(self, calls: list[ray.ObjectRef], seconds: float | None = None) -> Later[list[Any]]:
+        self._unchecked += calls
+        return partial(self._results, calls, seconds or self._config.hang_seconds)
+
+    def _results(self, calls: list[ray.ObjectRef], seconds: float) -> list[Any]:
+        """Any failure of these calls or earlier ones is raised at once, since the other actors may
+        be waiting on it."""
+        due = self._unchecked.index(calls[-1]) + 1 if calls[-1] in self._unchecked else 0
+        waiting, self._unchecked = self._unchecked[:due], self._unchecked[due:]
         try:
             while waiting:
-                done, waiting = ray.wait(waiting, timeout=max(deadline - time.monotonic(), 0))
+                done, waiting = ray.wait(waiting, timeout=seconds)
                 if not done:
                     raise ReplicaLost(f"an actor gave no answer in {seconds:g} s")
-                results[done[0]] = ray.get(done[0])
+                ray.get(done[0])
+            return ray.get(calls)
         except RayTaskError as error:
             raise error.cause from error
         except RayError as error:
             raise ReplicaLost(f"an actor died ({type(error).__name__})") from error
-        return [results[call] for call in calls]
 
     def _reserve(self, layout: Layout, accept_fewer: bool) -> PlacementGroup:
         bundle = {"CPU": float(layout.threads)} | ({"GPU": layout.gpus} if layout.gpus else {})

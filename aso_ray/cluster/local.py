@@ -19,8 +19,10 @@ from aso_ray.cluster.startup import OBJECT_STORE_BYTES, kept_private, short_temp
 class LocalCluster:
     """Entering it starts the head. Its token is in RAY_AUTH_TOKEN from then on."""
 
-    def __init__(self, head_cores: int = 0, jobs_api: bool = True, jobs_port: int = 0) -> None:
-        self._head_cores, self._jobs_api = head_cores, jobs_api
+    def __init__(
+        self, head_cores: int = 0, jobs_api: bool = True, jobs_port: int = 0, head_gpus: int = 0
+    ) -> None:
+        self._head_cores, self._head_gpus, self._jobs_api = head_cores, head_gpus, jobs_api
         self._jobs_port = jobs_port or _free_port()
         self.jobs_url = f"http://127.0.0.1:{self._jobs_port}"
         self.nodes: list[Any] = []
@@ -31,6 +33,7 @@ class LocalCluster:
         self._cluster = Cluster()
         self.add_node(
             self._head_cores,
+            num_gpus=self._head_gpus,
             include_dashboard=self._jobs_api,
             dashboard_port=self._jobs_port,
             temp_dir=str(self.folder / "ray"),

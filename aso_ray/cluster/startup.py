@@ -34,6 +34,8 @@ QUIET_DAEMONS = {
     "task_events_report_interval_ms": 0,
     "memory_monitor_refresh_ms": 1000,
     "raylet_report_resources_period_milliseconds": 1000,
+    # A small block of frames goes with its call, and not through the object store's daemon.
+    "max_direct_call_object_size": 2**20,
 }
 
 

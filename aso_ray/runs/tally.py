@@ -7,43 +7,55 @@ from typing import Any
 import numpy as np
 
 from aso_ray.plan import Chain, Contest, Floats, Ints
-
-PHASES = ("read", "plan", "compute", "exchange")
+from aso_ray.population import Later, Outcome
 
 
 class Tally:
+    """What it says of losses and time holds once it is settled."""
+
     def __init__(self) -> None:
-        self.seconds = dict.fromkeys(PHASES, 0.0)
-        self._clock = time.perf_counter()
+        self._seconds = dict.fromkeys(("read", "plan", "compute"), 0.0)
+        self._began = self._clock = time.perf_counter()
         self._filled: list[Ints] = []
         self._losses: list[Any] = []
         self._kappas: list[Any] = []
         self._last_contest: tuple[Ints, Floats] | None = None
+        self.running: list[Later[Outcome]] = []
+        """The chains that have not been waited for."""
+        self.gauges: dict[str, float] | None = None
+        """The learner's, if the last plan brought them."""
 
     @property
     def age(self) -> float:
-        return sum(self.seconds.values())
+        return time.perf_counter() - self._began
 
-    def lap(self, phase: str) -> None:
-        """Charge the time since the last lap to `phase`."""
+    def lap(self, phase: str | None = None) -> None:
+        """Charge the time since the last lap to `phase`, if any."""
         now = time.perf_counter()
-        self.seconds[phase] += now - self._clock
+        if phase is not None:
+            self._seconds[phase] += now - self._clock
         self._clock = now
 
-    def lap_population(self, worked: float) -> None:
-        """Whatever the busiest replica did not work went on calls and the broadcast."""
-        self.lap("exchange")
-        self.seconds["exchange"] -= worked
-        self.seconds["compute"] += worked
+    def phases(self, elapsed: float) -> dict[str, float]:
+        """What the rest leaves of `elapsed` went on calls and the broadcast."""
+        return self._seconds | {"exchange": max(elapsed - sum(self._seconds.values()), 0)}
 
-    def add_chain(self, chain: Chain, losses: Floats) -> None:
+    def add_chain(self, chain: Chain, outcome: Later[Outcome]) -> None:
         self._filled.append(chain.store)
-        self._losses.append(losses)
         self._kappas.append(chain.kappas)
+        self.running.append(outcome)
 
-    def add_contest(
-        self, contest: Contest, losses: Floats, scores: Floats, winner: int | None
-    ) -> None:
+    def settle(self) -> None:
+        while self.running:
+            losses, _, seconds, self.gauges = self.running.pop(0)()
+            self._losses.append(losses)
+            self._seconds["compute"] += seconds
+
+    def add_contest(self, contest: Contest, outcome: Outcome, winner: int | None) -> None:
+        self.settle()
+        losses, scores, seconds, self.gauges = outcome
+        assert scores is not None
+        self._seconds["compute"] += seconds
         self._filled.append(contest.store)
         self._last_contest = contest.kappas, scores
         if winner is None:

@@ -193,7 +193,7 @@ def model_weights(state: Arrays) -> dict[str, Tensor]:
 
 def configure_torch(threads: int) -> None:
     # In this order: both may use one OpenMP library, which Numba resets when it starts.
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":

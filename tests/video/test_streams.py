@@ -12,7 +12,7 @@ from PIL import Image
 
 from aso_ray.errors import InputError
 from aso_ray.streams.video import decoding
-from aso_ray.streams.video.clip import CHUNK_FRAMES
+from aso_ray.streams.video.clip import CHUNK_FRAMES, Pick
 from aso_ray.streams.video.dataset import VideoConfig, find_dataset
 from aso_ray.streams.video.stream import CHUNKS_AHEAD, FrameStream
 from tests.support import frame_numbers, numbered_frames, write_video
@@ -164,7 +164,7 @@ def test_decoding_stays_a_bounded_distance_ahead_and_resume_seeks(tmp_path, deco
         stream.seek(position)
         assert len(stream.read(99)) == 50
     assert len(decoded) < 100
-    assert dataset(video).stream[0].pick(5).shape == (5, 12, 16, 3)
+    assert dataset(video).stream[0].pick(Pick(5))[0].shape == (5, 12, 16, 3)
 
 
 def test_changed_data_is_refused_and_appended_data_is_not(tmp_path):

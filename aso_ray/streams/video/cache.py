@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 
 from aso_ray.files import atomic_writer
-from aso_ray.streams.video.clip import CHUNK_FRAMES, START, Chunks, Clip, Cursor
+from aso_ray.streams.video.clip import CHUNK_FRAMES, START, Chunks, Clip, Cursor, Pick
 from aso_ray.streams.video.decoding import VideoFile
 
 SUFFIX = ".frames"
@@ -82,8 +82,8 @@ class CachedClip(Clip):
                         file.write(chunk.tobytes())
                     yield chunk
 
-    def pick(self, count: int, consecutive: bool = False) -> np.ndarray:
+    def pick(self, *picks: Pick) -> list[np.ndarray]:
         # A long file is sampled by seeking; the cache must not change which frames that gives.
         if self._source.is_long():
-            return self._source.pick(count, consecutive)
-        return super().pick(count, consecutive)
+            return self._source.pick(*picks)
+        return super().pick(*picks)

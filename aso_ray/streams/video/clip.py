@@ -41,6 +41,19 @@ class Cursor(NamedTuple):
 START = Cursor()
 
 
+class Pick(NamedTuple):
+    """Some frames of a clip: evenly spaced, or a run from the middle."""
+
+    frames: int
+    consecutive: bool = False
+
+    def indices(self, length: int) -> np.ndarray:
+        """A clip with too few frames repeats some."""
+        if self.consecutive and length >= self.frames:
+            return (length - self.frames) // 2 + np.arange(self.frames)
+        return ((np.arange(self.frames) + 0.5) * length / self.frames).astype(int)
+
+
 class Clip(ABC):
     def __init__(self, name: str, frame_format: FrameFormat, label: str | None = None) -> None:
         self.name = name
@@ -59,14 +72,7 @@ class Clip(ABC):
     def fingerprint(self, earlier: Any = None) -> Any:
         """JSON that changes with the content. Equals `earlier` if the clip has only grown."""
 
-    def pick(self, count: int, consecutive: bool = False) -> np.ndarray:
-        """The pixels of `count` frames: evenly spaced, or a run from the middle."""
+    def pick(self, *picks: Pick) -> list[np.ndarray]:
+        """The pixels of each pick, from one reading."""
         pixels = np.concatenate(list(self.chunks()))["pixels"]
-        return pixels[pick_indices(len(pixels), count, consecutive)]
-
-
-def pick_indices(length: int, count: int, consecutive: bool) -> np.ndarray:
-    """A clip with too few frames repeats some."""
-    if consecutive and length >= count:
-        return (length - count) // 2 + np.arange(count)
-    return ((np.arange(count) + 0.5) * length / count).astype(int)
+        return [pixels[each.indices(len(pixels))] for each in picks]

@@ -22,6 +22,7 @@ from aso_ray.streams.video.clip import (
     Clip,
     Cursor,
     FrameFormat,
+    Pick,
     UnreadableClip,
 )
 
@@ -29,6 +30,8 @@ from aso_ray.streams.video.clip import (
 THREADED_PIXELS = 640 * 360
 # Past this many frames, picking a few of them seeks instead of decoding all.
 LONG_CLIP_FRAMES = 1000
+# Headers often miss the count of frames by this many.
+LENGTH_DOUBT = 1
 # A file that holds less than this share of what its header promises was cut short.
 WHOLE_SHARE = 0.8
 FINGERPRINT_BYTES = 2**14
@@ -74,9 +77,15 @@ class VideoFile(Clip):
             raise
         yield chunk[:filled]
 
-    def pick(self, count: int, consecutive: bool = False) -> np.ndarray:
-        if not self.is_long():
-            return super().pick(count, consecutive)
+    def fingerprint(self, earlier: Any = None) -> Any:
+        return file_fingerprint(self.path, earlier)
+
+    def pick(self, *picks: Pick) -> list[np.ndarray]:
+        if self.is_long():
+            return [self._pick_by_seeking(*each) for each in picks]
+        return self._pick_in_one_pass(picks, self.count())
+
+    def _pick_by_seeking(self, count: int, consecutive: bool) -> np.ndarray:
         with self._open() as (container, stream):
             seconds = _promised_seconds(container, stream)
             fit = FrameFitter(self.format, stream)
@@ -91,14 +100,21 @@ class VideoFile(Clip):
             raise UnreadableClip("it has no frames")
         return np.stack(picked)[np.arange(count) * len(picked) // count]
 
-    def fingerprint(self, earlier: Any = None) -> Any:
-        return file_fingerprint(self.path, earlier)
+    def _pick_in_one_pass(self, picks: tuple[Pick, ...], expected: int) -> list[np.ndarray]:
+        """Scale only the frames that may be picked, if the clip has about the expected length."""
+        lengths = range(max(expected - LENGTH_DOUBT, 1), expected + LENGTH_DOUBT + 1)
+        wanted = {i for each in picks for length in lengths for i in each.indices(length).tolist()}
+        with self._open() as (container, stream):
+            fit, kept = FrameFitter(self.format, stream), self._kept_after(START, container, stream)
+            pixels: list[Any] = [
+                fit(frame) if i in wanted else None for i, frame in enumerate(kept)
+            ]
+        if len(pixels) not in lengths:
+            return self._pick_in_one_pass(picks, len(pixels))
+        return [np.stack([pixels[i] for i in each.indices(len(pixels))]) for each in picks]
 
     def _frames(self, after: Cursor) -> Iterator[tuple[int, float, np.ndarray]]:
         with self._open() as (container, stream):
-            codec = stream.codec_context
-            if codec.width * codec.height >= THREADED_PIXELS:
-                codec.thread_type = "AUTO"
             fit = FrameFitter(self.format, stream)
             start = float((stream.start_time or 0) * (stream.time_base or 0))
             for frame in self._kept_after(after, container, stream):
@@ -109,6 +125,8 @@ class VideoFile(Clip):
         self, after: Cursor, container: InputContainer, stream: av.VideoStream
     ) -> Iterator[av.VideoFrame]:
         """Seek to the cursor's frame; where a file has no such timestamp, count up to it."""
+        codec = stream.codec_context
+        codec.thread_type = "AUTO" if codec.width * codec.height >= THREADED_PIXELS else "NONE"
         if after.frames and after.stamp != NO_STAMP:
             container.seek(after.stamp, stream=stream)
             frames = _decode_whole(container, stream)
@@ -154,7 +172,7 @@ class FrameFitter:
         shown_width = frame.width * self._pixel_aspect
         scale = max(width / shown_width, height / frame.height)
         cover = max(round(shown_width * scale), width), max(round(frame.height * scale), height)
-        pixels = self._reformatter.reformat(frame, *cover, "rgb24", interpolation="AREA")
+        pixels = self._reformatter.reformat(frame, *cover, "rgb24", interpolation="AREA", threads=1)
         left, top = (cover[0] - width) // 2, (cover[1] - height) // 2
         cropped = pixels.to_ndarray()[top : top + height, left : left + width]
         return np.rot90(cropped, turns) if turns else cropped

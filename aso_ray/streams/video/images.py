@@ -1,5 +1,6 @@
 """Image files, in order, as a clip."""
 
+import functools
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,8 +16,8 @@ from aso_ray.streams.video.clip import (
     Clip,
     Cursor,
     FrameFormat,
+    Pick,
     UnreadableClip,
-    pick_indices,
 )
 
 
@@ -47,9 +48,9 @@ class ImageSequence(Clip):
         if problems:
             raise UnreadableClip(f"{len(problems)} of its images are broken, first {problems[0]}")
 
-    def pick(self, count: int, consecutive: bool = False) -> np.ndarray:
-        indices = pick_indices(len(self.paths), count, consecutive)
-        return np.stack([self._load(self.paths[index]) for index in indices])
+    def pick(self, *picks: Pick) -> list[np.ndarray]:
+        load = functools.cache(lambda index: self._load(self.paths[index]))
+        return [np.stack([*map(load, each.indices(len(self.paths)))]) for each in picks]
 
     def fingerprint(self, earlier: Any = None) -> Any:
         paths = self.paths[: earlier[0] if earlier else None]

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
 from aso_ray.errors import InputError
 from aso_ray.plan import Arrays
 from aso_ray.streams.base import Position, Stream
@@ -15,7 +13,7 @@ from aso_ray.streams.video.stream import FrameStream
 from aso_ray.workloads.base import Ask, Workload
 from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.ssl.config import SslConfig
-from aso_ray.workloads.ssl.evaluation import Evaluation, calibration_frames
+from aso_ray.workloads.ssl.evaluation import Evaluation
 
 BACKLOG_BATCHES = 2
 
@@ -57,7 +55,6 @@ class SslWorkload(Workload):
         return self.config.batch_size
 
     def evaluate(self, ask: Ask) -> dict[str, float]:
-        ask("calibrate", self._calibration)
         return self._evaluation.measure(ask)
 
     def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
@@ -71,14 +68,11 @@ class SslWorkload(Workload):
         return evaluations[-1] | untrained
 
     @cached_property
-    def _calibration(self) -> np.ndarray:
-        """A live feed has no fixed frames, so those of the evaluation stand in."""
-        dataset = self.dataset
-        return calibration_frames(dataset.stream or dataset.probe_train or dataset.heldout)
-
-    @cached_property
     def _evaluation(self) -> Evaluation:
-        return Evaluation(self.config.evaluate, self.dataset)
+        dataset = self.dataset
+        # A live feed has no fixed frames to calibrate on, so those of the evaluation stand in.
+        clips = dataset.stream or dataset.probe_train or dataset.heldout
+        return Evaluation(self.config.evaluate, dataset, clips)
 
 
 def _build_learner(config: SslConfig, backbone: Arrays | None, setup: LearnerSetup) -> Learner:

@@ -13,7 +13,8 @@ Array = np.ndarray
 
 
 def parallel_kernel(function: Function) -> Function:
-    return njit(cache=True, parallel=True, error_model="numpy", fastmath={"contract"})(function)
+    compiled: Any = njit(cache=True, parallel=True, error_model="numpy", fastmath={"contract"})
+    return compiled(function)
 
 
 def takes(tensor: Tensor) -> bool:

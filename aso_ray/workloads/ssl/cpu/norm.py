@@ -84,4 +84,6 @@ def _combine(first: Array, second: Array, factors: Array, out: Array) -> None:
     a, b, c = factors[0], factors[1], factors[2]
     for line in prange(len(first)):
         for place in range(len(a)):
-            out[line, place] = a[place] * first[line, place] + b[place] * second[line, place] + c[place]
+            out[line, place] = (
+                a[place] * first[line, place] + b[place] * second[line, place] + c[place]
+            )

@@ -9,20 +9,19 @@ convolution to about 2·10⁻⁶.
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterator
-from functools import cache, partial, reduce
-from typing import Any, NamedTuple
+from functools import cache, reduce
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from aso_ray.workloads.odl.tiles import LANES
-from aso_ray.workloads.ssl.cpu.winograd_kernels import Plan, convolve, differentiate
 from aso_ray.workloads.ssl.cpu.arrays import new_images, pixels_of, takes
+from aso_ray.workloads.ssl.cpu.winograd_kernels import Plan, convolve, differentiate
 
 # Where the polynomials are evaluated, besides infinity, by the side of an output patch.
-POINTS = {2: [0, 1, -1], 4: [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]}
+POINTS: dict[int, list[float]] = {2: [0, 1, -1], 4: [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]}
 # With fewer pixels in a batch, transforming the filters costs more than it saves.
 FEWEST_PIXELS = 256
 # Each thread's share of a spectrum should stay in its cache until it has been multiplied.
@@ -58,7 +57,7 @@ class _Convolution(torch.autograd.Function):
         inputs, filters = pixels_of(images), pixels_of(weight)
         width, depth = weight.shape[:2]
         outputs = new_images(images, width)
-        plan, _ = _plan(*inputs.shape[:3], whole=depth, shared=width)
+        plan, _ = _plan(images, whole=depth, shared=width)
         convolve(plan, inputs, filters, pixels_of(outputs))
         return outputs
 
@@ -67,15 +66,16 @@ class _Convolution(torch.autograd.Function):
         images, weight = context.saved_tensors
         inputs, filters, errors = pixels_of(images), pixels_of(weight), pixels_of(gradient)
         width, depth = weight.shape[:2]
-        plan, groups = _plan(*inputs.shape[:3], whole=width, shared=depth)
+        plan, groups = _plan(images, whole=width, shared=depth)
         by_images, by_filters = new_images(images, depth), torch.empty(groups, *filters.shape)
         differentiate(plan, inputs, filters, errors, pixels_of(by_images), by_filters.numpy())
         return by_images, reduce(Tensor.add_, by_filters).permute(0, 3, 1, 2)
 
 
-def _plan(count: int, height: int, width: int, whole: int, shared: int) -> tuple[Plan, int]:
-    """For images of that count and size, between `whole` channels, which every thread sees, and
-    `shared` ones. Also returns the number of groups that the images are dealt into."""
+def _plan(images: Tensor, whole: int, shared: int) -> tuple[Plan, int]:
+    """For a layer between `whole` channels, which every thread sees, and `shared` ones. Also
+    returns the number of groups that the images are dealt into."""
+    count, _, height, width = images.shape
     step = 2 if max(height, width) <= 2 else 4
     side, patches = step + 2, -(-height // step) * -(-width // step)
     threads, tiles = torch.get_num_threads(), shared // LANES
@@ -137,5 +137,3 @@ def _toom_cook(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     matrices = np.linalg.inv(evaluation(side + 2)).T, evaluation(3), evaluation(side)
     b, g, a = (np.ascontiguousarray(each, np.float32) for each in matrices)
     return b, g, a
-
-

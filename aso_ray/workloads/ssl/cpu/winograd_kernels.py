@@ -1,7 +1,7 @@
 """A Winograd convolution and its gradients, in which every step is a small matrix product.
 
-Images are (image, row, column, channel), and their spectra (point, patch, channel). Filters count as
-images of one patch. Each thread takes its share from start to end, since handing a spectrum to
+Images are (image, row, column, channel), and their spectra (point, patch, channel). Filters count
+as images of one patch. Each thread takes its share from start to end, since handing a spectrum to
 another core costs as much as making it.
 """
 
@@ -11,9 +11,9 @@ import numpy as np
 from numba import prange, types
 from numba.extending import intrinsic
 
-from aso_ray.workloads.ssl.cpu.arrays import Array, parallel_kernel
 from aso_ray.workloads.odl.compiled import inlined, routine
 from aso_ray.workloads.odl.tiles import _TILE, _VECTOR, LANES, Tile, Tiles, filled
+from aso_ray.workloads.ssl.cpu.arrays import Array, parallel_kernel
 
 
 @intrinsic

@@ -1,0 +1,101 @@
+"""Whole commands: how soon they start, and how they grow with the stream."""
+
+import subprocess
+import time
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from benchmarks.bench import Bench
+from benchmarks.interfaces import command, command_seconds, read_summary, runs
+from benchmarks.table_inputs import dense
+
+POLL_SECONDS = 0.05
+
+
+def start_up(bench: Bench) -> None:
+    def german() -> float:
+        data = f"data.path={bench.data / 'tables'}"
+        return command_seconds("run", "german", data, "--out", bench.new_folder())
+
+    def first_step(preset: str, *settings: str) -> float:
+        out, began = bench.new_folder(), time.perf_counter()
+        log = out / "metrics.jsonl"
+        with _started("run", preset, *settings, "--out", out) as process:
+            while not (log.exists() and b"train/loss" in log.read_bytes()):
+                if process.poll() is not None:
+                    raise RuntimeError(f"{preset} ended before its first step")
+                time.sleep(POLL_SECONDS)
+            seconds = time.perf_counter() - began
+            process.terminate()
+        return seconds
+
+    footage = f"data.path={bench.data / 'ucf101-originals'}"
+    labelled = f"data.path={bench.data / 'ucf101-9'}"
+    commands = {
+        "`--help`": partial(command_seconds, "--help"),
+        "`run german`, to its end": german,
+        "`run demo`, to its first step": partial(first_step, "demo"),
+        "`run video`, to its first step": partial(first_step, "video", footage),
+        "`run ucf101-small`, to its first step": partial(first_step, "ucf101-small", labelled),
+    }
+    for work, each in commands.items():
+        each()  # warm: the kernels are compiled
+        bench.compare(work, "s", {"CLI": each})
+
+
+def growth(bench: Bench) -> None:
+    table = dense(bench.new_folder(), 3_000_000, 20)
+    video = [f"data.path={bench.data / 'ucf101-9'}", "method.name=fixed", "evaluate.times=0"]
+    cases = [
+        ("ucf101-small", video, 6_400),
+        ("table", table.settings("stack"), 300_000),
+        ("markov", [], 100_000),
+    ]
+    for preset, settings, samples in cases:
+        _time_growth(bench, preset, settings, samples)
+
+
+def _time_growth(bench: Bench, preset: str, settings: list[str], samples: int) -> None:
+    peaks: dict[int, list[float]] = {samples: [], 10 * samples: []}
+
+    def seconds(count: int) -> float:
+        out, peak = bench.new_folder(), 0
+        with _started("run", preset, *settings, f"max_samples={count}", "--out", out) as process:
+            while process.poll() is None:
+                peak = max(peak, _resident_bytes(process.pid))
+                time.sleep(5 * POLL_SECONDS)
+        peaks[count].append(peak / 1e6)
+        summary = read_summary(out)
+        assert summary["samples"] == count, "the stream is too short"
+        return summary["train_seconds"]
+
+    for unit, measure in ("s", seconds), ("MB", lambda count: peaks[count].pop(0)):
+        short, long = ({f"{count:,} samples": partial(measure, count)} for count in peaks)
+        bench.compare(f"`{preset}`", unit, long, short)
+
+
+def _resident_bytes(pid: int) -> int:
+    """Of a process and all that it has started, without their files and shared memory."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        for each in parent, *parent.children(recursive=True):
+            memory = each.memory_info()
+            total += memory.rss - memory.shared
+    return total
+
+
+def markov(bench: Bench) -> None:
+    for method in "aso", "sgd":
+        settings = [f"method.name={method}", "max_samples=300000"]
+        bench.compare(f"`markov`, `{method}`", "samples/s", runs(bench, "markov", settings))
+
+
+def _started(*arguments: object) -> subprocess.Popen:
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(command(*arguments), stdout=quiet, stderr=quiet)
+
+
+PARTS = {"start-up": start_up, "growth": growth, "markov": markov}
