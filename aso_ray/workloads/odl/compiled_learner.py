@@ -55,7 +55,7 @@ class CompiledLearner(TableLearner):
         self, records: Pinned[Records], steps: Pinned[loop.Steps], row: int, index: int
     ) -> tuple[int, int]:
         """Returns the record and the update to go on from. Short of the end, it has grown."""
-        row, index, need = loop.run(self.pinned, records, steps, row, index)
+        row, index, need = loop.run(*self.pinned, records, steps, row, index)
         if row < len(records.value.labels):
             self._grow(Capacity(*need))
         return row, index
@@ -101,7 +101,7 @@ class CompiledLearner(TableLearner):
         self.attempt(empty_batch, 0, None)
 
     def _predict_all(self, records: Records, shelf: Shelf) -> None:
-        loop.predict_all(self.pinned, Pinned(records), Pinned(shelf))
+        loop.predict_all(*self.pinned, Pinned(records), Pinned(shelf))
 
     def width_for(self, features: int) -> int:
         return most_inputs(features) if self.stack else features
@@ -116,8 +116,8 @@ class CompiledLearner(TableLearner):
         self._pin()
 
     def _pin(self) -> None:
-        model = loop.Model(self.net, self.stack, self.optimizer, self.desk, self.capacity)
-        self.pinned = Pinned(model)
+        model = loop.Model(self.net, self.optimizer, self.desk, self.capacity)
+        self.pinned = Pinned(model), Pinned(self.stack) if self.stack else None
 
     def _arrays(self) -> Arrays:
         arrays: Arrays = {

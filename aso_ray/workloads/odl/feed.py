@@ -86,7 +86,7 @@ class CompiledFeed(Feed):
 
     def predict_one(self, row: Row) -> tuple[np.ndarray, np.ndarray]:
         self._fill(row, grow=False)
-        loop.predict_all(self.learner.pinned, self._records, self._shelf)
+        loop.predict_all(*self.learner.pinned, self._records, self._shelf)
         return self._records.value.guesses, self._records.value.probabilities
 
     def _next_key(self) -> int:

@@ -28,7 +28,6 @@ class Steps(NamedTuple):
 
 class Model(NamedTuple):
     net: Network
-    stack: Stack | None
     optimizer: Optimizer
     desk: Desk
     capacity: Capacity
@@ -36,38 +35,20 @@ class Model(NamedTuple):
 
 @kernel
 def run(
-    model: Pinned[Model], records: Pinned[Records], steps: Pinned[Steps], row: int, index: int
+    model: Pinned[Model],
+    pinned_stack: Pinned[Stack] | None,
+    pinned_records: Pinned[Records],
+    pinned_steps: Pinned[Steps],
+    row: int,
+    index: int,
 ) -> tuple[int, int, tuple[int, ...]]:
     """Go on from record `row` and update `index`, to the end or to a record that does not fit.
 
-    Returns the record and the update at which it stopped, and the Capacity that it needs.
+    Returns the record and the update at which it stopped, and the Capacity that it needs, as a
+    plain tuple, which is much quicker to hand over.
     """
-    net, stack, optimizer, desk, capacity = unpin(model)
-    row, index, need = _run(
-        net, stack, optimizer, desk, capacity, unpin(records), unpin(steps), row, index
-    )
-    return row, index, need[:]  # A plain tuple is much quicker to hand over.
-
-
-@kernel
-def predict_all(model: Pinned[Model], records: Pinned[Records], shelf: Pinned[Shelf]) -> None:
-    net, stack, _optimizer, desk, _capacity = unpin(model)
-    for row in range(len(unpin(records).labels)):
-        _predict(net, stack, desk, unpin(records), row, unpin(shelf), NO_SEAT, False)
-
-
-@inlined
-def _run(
-    net: Network,
-    stack: Stack | None,
-    optimizer: Optimizer,
-    desk: Desk,
-    capacity: Capacity,
-    records: Records,
-    steps: Steps,
-    row: int,
-    index: int,
-) -> tuple[int, int, Capacity]:
+    net, optimizer, desk, capacity = unpin(model)
+    stack, records, steps = unpin(pinned_stack), unpin(pinned_records), unpin(pinned_steps)
     while True:
         while index < len(steps.arrived) and steps.arrived[index] <= row:
             steps.losses[index] = step(
@@ -75,20 +56,32 @@ def _run(
             )
             index += 1
         if row == len(records.labels):
-            return row, index, capacity
+            return row, index, capacity[:]
         need = needs(desk.task, records, row)
-        if stack is not None:
+        if pinned_stack is not None:
             need = widened(stack, capacity, need)
         for size in range(len(need)):
             if need[size] > capacity[size]:
-                return row, index, need
+                return row, index, need[:]
         seat = records.schedule.seated[row]
         if seat != NO_SEAT:
             _predict(net, stack, desk, records, row, desk.waiting, seat, True)
         seat = settle(desk, records, row)
-        if stack is not None and seat != NO_SEAT:
+        if pinned_stack is not None and seat != NO_SEAT:
             absorb(stack, net, desk, seat)
         row += 1
+
+
+@kernel
+def predict_all(
+    model: Pinned[Model],
+    stack: Pinned[Stack] | None,
+    records: Pinned[Records],
+    shelf: Pinned[Shelf],
+) -> None:
+    net, desk = unpin(model).net, unpin(model).desk
+    for row in range(len(unpin(records).labels)):
+        _predict(net, unpin(stack), desk, unpin(records), row, unpin(shelf), NO_SEAT, False)
 
 
 @inlined

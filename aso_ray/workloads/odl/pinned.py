@@ -69,6 +69,9 @@ def _write(typing: Any, value: Any, address: Any) -> Any:
 
 @intrinsic
 def _read(typing: Any, pinned: Any) -> Any:
+    if pinned == types.none:
+        return pinned(pinned), lambda context, *_: context.get_dummy_value()
+
     def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         layout = context.get_value_type(pinned.inner)
         return builder.load(builder.bitcast(arguments[0], layout.as_pointer()))

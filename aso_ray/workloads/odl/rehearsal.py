@@ -45,12 +45,11 @@ def rehearse(
     stack: Stack, net: Network, task: Record, batch: int, key: int, gradient: Tiles
 ) -> None:
     """Add the gradient of REPLAYS remembered lessons for each of the method's `batch`."""
-    view = pass_of(net, stack.scratch.passes, 0)
     for index in range(REPLAYS * batch):
         example = recall(stack.replay, _chosen(stack, key, index))
-        forward(view, net.weights, task, example, NO_KEY)
-        link_heads(view, task)
-        backward(view, task, example, 1 / batch, gradient)
+        forward(net, net.weights, task, example, NO_KEY)
+        link_heads(net, task)
+        backward(net, task, example, 1 / batch, gradient)
         touch_inputs(stack.scratch.touched, net.design.inputs_start, example)
 
 
