@@ -20,9 +20,9 @@ from benchmarks.table_peers import Result, eager_torch, one_by_one, river_forest
 
 UNIT = "rows/s"
 API_ONLY = {"API": api}
-LARGE, SPARSE_ROWS = 300_000, 100_000
+LARGE, SPARSE_ROWS = 300_000, 50_000
 # The slower contenders get a table's first rows. The forest is at its fastest there.
-FOREST_ROWS, WABBIT_ROWS, TORCH_ROWS, DICT_ROWS, RESNET_ROWS = 5000, 50_000, 1500, 20_000, 1000
+FOREST_ROWS, WABBIT_ROWS, TORCH_ROWS, DICT_ROWS, RESNET_ROWS = 3000, 20_000, 1000, 20_000, 500
 
 
 def rate_of(work: Callable[[], Any], count: int) -> float:
@@ -72,15 +72,16 @@ def stack(bench: Bench) -> None:
 
 def table_files(bench: Bench) -> None:
     """From the file to the summary, beside the kernel."""
-    large = dense(bench.scratch, LARGE, 10)
-    tables = [magic04(bench.data), large, sparse(bench.scratch, SPARSE_ROWS, 300)]
-    tables += [dense(bench.scratch, LARGE, 10, kind) for kind in ("parquet", "jsonl")]
-    for table in tables:
-        for model in "stack", "odl":
-            through = INTERFACES if table is large and model == "odl" else API_ONLY
-            ours = runs(bench, table.preset, table.settings(model), through)
-            floor = {"in memory": in_memory(table, model)}
-            bench.compare(f"`{model}`, {table.name}", UNIT, ours, floor)
+    small, large = magic04(bench.data), dense(bench.scratch, LARGE, 10)
+    cases = [("stack", small, API_ONLY), ("odl", small, API_ONLY)]
+    cases += [("stack", large, API_ONLY), ("odl", large, INTERFACES)]
+    # Reading shows most beside the quickest model. `sparse` has `stack` on LIBSVM.
+    cases += [("odl", dense(bench.scratch, LARGE, 10, it), API_ONLY) for it in ("parquet", "jsonl")]
+    cases += [("odl", sparse(bench.scratch, SPARSE_ROWS, 300), API_ONLY)]
+    for model, table, through in cases:
+        ours = runs(bench, table.preset, table.settings(model), through)
+        floor = {"in memory": in_memory(table, model)}
+        bench.compare(f"`{model}`, {table.name}", UNIT, ours, floor)
 
 
 def predict(bench: Bench) -> None:

@@ -38,7 +38,9 @@ def test_plain_rows_are_encoded_as_a_file_is(tables):
     assert Vocabulary.from_json(saved).features == stream.vocabulary.features
 
 
-@pytest.mark.parametrize("value", [float("inf"), 1e300, [1]])
+@pytest.mark.parametrize(
+    "value", [float("inf"), 1e300, 10**400, [1]], ids=lambda it: type(it).__name__
+)
 def test_a_plain_row_needs_finite_numbers(value):
     with pytest.raises(InputError, match=r"size.*not a finite number"):
         Vocabulary("regression").encode([{"size": 1.0}, {"size": value}])

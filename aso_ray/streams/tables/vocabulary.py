@@ -87,7 +87,14 @@ class Vocabulary:
 
         Without `grow`, features that are not yet known are left out.
         """
-        features, values, known = [], [], self._number_columns
+        values, known = list(row.values()), self._number_columns
+        if PLAIN_NUMBERS.issuperset(map(type, values)):
+            try:  # The usual row, of known and finite numbers, needs no loop in Python.
+                if math.hypot(*values) <= LARGEST_VALUE:
+                    return list(map(known.__getitem__, row)), values
+            except (KeyError, OverflowError):
+                pass
+        features, values = [], []
         for column, value in row.items():
             usual = type(value) in PLAIN_NUMBERS and abs(value) <= LARGEST_VALUE
             index = known.get(column) if usual else None
