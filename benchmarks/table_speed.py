@@ -14,7 +14,7 @@ from aso_ray.methods.fixed import FixedRate
 from aso_ray.river import Classifier
 from aso_ray.workloads.learner import LearnerSetup
 from benchmarks.bench import Bench, isolated, print_row
-from benchmarks.interfaces import INTERFACES, api, command_seconds, runs
+from benchmarks.interfaces import INTERFACES, api, cli, command_seconds, runs
 from benchmarks.table_inputs import Table, dense, elec, magic04, sparse
 from benchmarks.table_peers import Result, eager_torch, one_by_one, river_forest, vowpal_wabbit
 
@@ -55,7 +55,7 @@ def peer(contender: Callable[..., Result], *arguments: Any) -> Callable[[], floa
 
 def stack(bench: Bench) -> None:
     tables = [
-        (magic04(bench.data), INTERFACES),
+        (magic04(bench.data), {"API": api, "CLI": cli}),
         (elec(bench.data), API_ONLY),
         (dense(bench.scratch, LARGE, 10), API_ONLY),
         (dense(bench.scratch, LARGE // 3, 28), API_ONLY),
