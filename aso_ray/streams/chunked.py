@@ -19,6 +19,11 @@ class ChunkedStream(Stream):
         """The chunk after the present one, or None at the end."""
 
     def read(self, count: int) -> np.ndarray:
+        pieces = self.pieces(count)
+        return pieces[0] if len(pieces) == 1 else np.concatenate([self._empty, *pieces])
+
+    def pieces(self, count: int) -> list[np.ndarray]:
+        """The next samples, as views of the chunks that they are in."""
         pieces = []
         while count > 0:
             if self.taken == len(self.chunk):
@@ -28,4 +33,4 @@ class ChunkedStream(Stream):
             pieces.append(self.chunk[self.taken : self.taken + count])
             self.taken += len(pieces[-1])
             count -= len(pieces[-1])
-        return pieces[0] if len(pieces) == 1 else np.concatenate([self._empty, *pieces])
+        return pieces
