@@ -1,6 +1,8 @@
 """What this process may use of its machine."""
 
+import ctypes
 import os
+import platform
 
 import psutil
 
@@ -25,3 +27,13 @@ def require_memory(samples: int, sample_bytes: int, copies: int = 1) -> None:
 
 def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands each large array back to the kernel, and the next one then pays a page
+    fault for each 4 KiB."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)

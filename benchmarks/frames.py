@@ -1,6 +1,7 @@
 """Decoding, `embed` and `probe`, against bare PyAV and the bare forward pass."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -41,16 +42,26 @@ def decoding(bench: Bench) -> None:
 def embedding_and_probing(bench: Bench) -> None:
     """A call's time is held against that of its passes, or of decoding its files, alone."""
     originals, ucf101 = bench.data / "ucf101-originals", bench.data / "ucf101-9"
-    for preset, model in ("ucf101", "resnet18, 112 px"), ("ucf101-small", "small_cnn, 32 px"):
+    cases = [
+        (
+            "ucf101",
+            "resnet18, 112 px",
+            [("embed", _repeated(originals, 3, bench.new_folder())), ("probe", ucf101)],
+        ),
+        ("ucf101-small", "small_cnn, 32 px", [("embed", originals), ("probe", ucf101)]),
+    ]
+    for preset, model, uses in cases:
         settings = [f"data.path={ucf101}", "method.name=sgd", "batch_size=64", "max_samples=64"]
         settings += ["evaluate.times=0", "cluster.actors=0"]
         config, run = aso_ray.load_config(preset, settings), bench.new_folder()
         isolated(aso_ray.run, config, run)
-        for verb, footage in ("embed", originals), ("probe", ucf101):
-            _time_use(bench, f"`{verb}`, {model}", verb, config.task, run, footage)
+        for verb, footage in uses:
+            frames = sum(map(_frame_count, _clips(footage)))
+            _time_use(bench, f"`{verb}`, {model}, {frames:,} frames", verb, run, footage)
 
 
-def _time_use(bench: Bench, work: str, verb: str, task: Any, run: Path, footage: Path) -> None:
+def _time_use(bench: Bench, work: str, verb: str, run: Path, footage: Path) -> None:
+    task: Any = aso_ray.load_config(run / "config.yaml").task
     size = (task.data.width, task.data.height) if verb == "embed" else None
     images = []
 
@@ -112,6 +123,12 @@ def _clips(folder: Path) -> list[Path]:
 def _frame_count(path: Path) -> int:
     with av.open(str(path)) as container:
         return container.streams.video[0].frames
+
+
+def _repeated(source: Path, times: int, folder: Path) -> Path:
+    for copy in range(times):
+        shutil.copytree(source, folder / str(copy))
+    return folder
 
 
 def _enlarged(source: Path, folder: Path, clips: int = 6) -> Path:

@@ -62,6 +62,11 @@ class Rule(NamedTuple):
         """How many vectors of the weights' size the rule remembers."""
         return (2 if self.adam else int(self.momentum > 0)) + self.orthogonal
 
+    @property
+    def piecewise(self) -> bool:
+        """Whether `descend` may be called on the pieces of a vector in turn."""
+        return not (self.adam or self.adagrad or self.orthogonal or self.radius)
+
 
 @register_jitable
 def descend(rule: Rule, weights: Any, gradient: Any, moments: Any, totals: Any) -> None:

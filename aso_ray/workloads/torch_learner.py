@@ -1,8 +1,6 @@
 """A learner around any torch module, with all that a step changes kept in flat tensors."""
 
-import ctypes
 import math
-import platform
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,12 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from aso_ray.errors import InputError
+from aso_ray.machine import keep_freed_memory
 from aso_ray.optim.rules import TOTALS, descend
 from aso_ray.plan import Arrays, Ints, Updates
 from aso_ray.workloads.learner import Learner, LearnerSetup, Team
 
 # Each tensor starts on a cache line, as it would in memory of its own.
 ALIGNMENT = 16
+CACHED_WEIGHTS = 2**16
 
 
 class TorchLearner(Learner):
@@ -42,6 +42,11 @@ class TorchLearner(Learner):
             )
         self.moments = self.weights.new_zeros(self.rule.moment_count, len(self.weights))
         self.totals = self.weights.new_zeros(TOTALS, dtype=torch.float64)
+        # A CPU makes all of a step's passes over one piece while that is in its cache.
+        cached = self.rule.piecewise and self.device.type == "cpu"
+        piece = CACHED_WEIGHTS * setup.threads if cached else len(self.weights)
+        flat = self.weights, self.gradient, self.moments
+        self._pieces = list(zip(*(each.split(piece, dim=-1) for each in flat), strict=True))
         # BatchNorm's running statistics and the like, one flat tensor for each type.
         buffers = list(model.buffers())
         self.statistics = [
@@ -153,7 +158,8 @@ class TorchLearner(Learner):
         return loss.detach().float(), batch
 
     def _descend(self) -> None:
-        descend(self.rule, self.weights, self.gradient, self.moments, self.totals)
+        for weights, gradient, moments in self._pieces:
+            descend(self.rule, weights, gradient, moments, self.totals)
 
     @torch.no_grad()
     def _score(self, batch: Any, key: int) -> Tensor:
@@ -196,13 +202,7 @@ def configure_torch(threads: int) -> None:
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
-    if platform.libc_ver()[0] == "glibc":
-        # By default glibc hands each large activation back to the kernel, and every pass then
-        # pays a page fault for each 4 KiB of it.
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, -1)
+    keep_freed_memory()
 
 
 def _gather(tensors: list[Tensor], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -8,9 +8,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from aso_ray.workloads.ssl.config import ModelConfig
+from aso_ray.workloads.ssl import augment
+from aso_ray.workloads.ssl.config import AugmentConfig, ModelConfig
 from aso_ray.workloads.ssl.cpu import norm, winograd
-from aso_ray.workloads.ssl.cpu.banded import transposed_product
+from aso_ray.workloads.ssl.cpu.banded import dense_product, transposed_product
 from aso_ray.workloads.ssl.cpu.layers import use_compiled_layers
 from aso_ray.workloads.ssl.models import Encoder, build_backbone, torchvision_model
 from aso_ray.workloads.torch_learner import configure_torch
@@ -90,9 +91,15 @@ def test_a_banded_product_is_the_dense_one(sizes, count, views):
     torch.manual_seed(0)
     left = torch.randn(count * views, *sizes[:2]).triu(-2).tril(2)
     right = torch.randint(256, (count, *sizes[1:]), dtype=torch.uint8)
-    dense = left.double() @ right.repeat_interleave(views, dim=0).double()
-    assert_near(transposed_product(left, right), dense.mT)
-    assert transposed_product(left.to("meta"), right.to("meta")).shape == dense.mT.shape
+    assert_near(transposed_product(left, right), dense_product(left, right))
+
+
+def test_views_are_the_same_by_the_gpus_products(monkeypatch):
+    frames = torch.randint(256, (3, 20, 30, 3), dtype=torch.uint8)
+    draws = augment.draw(AugmentConfig(blur=0.5), 6, 20, 30, key=0)
+    banded = augment.Renderer(16, torch.from_numpy).render(frames, draws)
+    monkeypatch.setattr(augment, "transposed_product", dense_product)
+    assert_near(banded, augment.Renderer(16, torch.from_numpy).render(frames, draws))
 
 
 def test_a_compiled_resnet_is_torchvisions():

@@ -12,7 +12,7 @@ from PIL import Image
 
 from aso_ray.errors import InputError
 from aso_ray.streams.video import decoding
-from aso_ray.streams.video.clip import CHUNK_FRAMES, Pick
+from aso_ray.streams.video.clip import CHUNK_FRAMES, Clip, Pick
 from aso_ray.streams.video.dataset import VideoConfig, find_dataset
 from aso_ray.streams.video.stream import CHUNKS_AHEAD, FrameStream
 from tests.support import frame_numbers, numbered_frames, write_video
@@ -227,3 +227,13 @@ def test_rotation_is_applied(tmp_path):
     frames[:, :, 16:] = 255  # the right half, which a quarter turn anticlockwise puts on top
     [frame, _] = read_all(write_video(tmp_path / "a.mp4", frames, turn=90), width=12, height=16)
     assert frame[:7].mean() > 240 and frame[9:].mean() < 15
+
+
+@pytest.mark.parametrize("header_is_off_by", [0, 1, 7, -7])
+def test_picked_frames_are_those_of_the_whole_clip(tmp_path, monkeypatch, header_is_off_by):
+    write_video(tmp_path / "clip.mp4", [np.full((12, 16, 3), 6 * n, np.uint8) for n in range(40)])
+    [clip] = dataset(tmp_path).stream
+    monkeypatch.setattr(clip, "count", lambda: 40 + header_is_off_by)
+    picks = Pick(6), Pick(4, consecutive=True), Pick(50)
+    for quick, plain in zip(clip.pick(*picks), Clip.pick(clip, *picks), strict=True):
+        np.testing.assert_array_equal(quick, plain)

@@ -5,14 +5,14 @@ import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Interpolation, VideoReformatter
 
 from aso_ray.streams.video.clip import (
     CHUNK_FRAMES,
@@ -36,6 +36,7 @@ LENGTH_DOUBT = 1
 WHOLE_SHARE = 0.8
 FINGERPRINT_BYTES = 2**14
 LARGEST_SOURCE_SIDE = 16_384
+RGB, AREA = av.VideoFormat("rgb24"), Interpolation.AREA
 
 
 class VideoFile(Clip):
@@ -44,14 +45,18 @@ class VideoFile(Clip):
     ) -> None:
         super().__init__(name, frame_format, label)
         self.path = path
+        self._header: tuple[int, float] | None = None
 
-    @cached_property
+    @property
     def _extent(self) -> tuple[int, float]:
         """Its frames and seconds, by its header if that says."""
-        with self._open() as (container, stream):
-            seconds = _promised_seconds(container, stream)
-            frames = stream.frames or round(seconds * (stream.average_rate or 0))
-            return frames or sum(packet.size > 0 for packet in container.demux(stream)), seconds
+        if self._header is None:  # Python 3.11's cached_property lets only one thread in
+            with self._open() as (container, stream):
+                seconds = _promised_seconds(container, stream)
+                frames = stream.frames or round(seconds * (stream.average_rate or 0))
+                frames = frames or sum(packet.size > 0 for packet in container.demux(stream))
+            self._header = frames, seconds
+        return self._header
 
     def is_long(self) -> bool:
         frames, seconds = self._extent
@@ -167,15 +172,25 @@ class FrameFitter:
         self._reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        turns = round(frame.rotation / 90) % 4
-        width, height = self._format[:2] if turns % 2 == 0 else self._format[1::-1]
-        shown_width = frame.width * self._pixel_aspect
-        scale = max(width / shown_width, height / frame.height)
-        cover = max(round(shown_width * scale), width), max(round(frame.height * scale), height)
-        pixels = self._reformatter.reformat(frame, *cover, "rgb24", interpolation="AREA", threads=1)
-        left, top = (cover[0] - width) // 2, (cover[1] - height) // 2
-        cropped = pixels.to_ndarray()[top : top + height, left : left + width]
+        shape = frame.width, frame.height, frame.rotation
+        cover, crop, turns = _fit(*shape, self._pixel_aspect, self._format)
+        # Clips are decoded side by side, and waking threads for each frame would cost more.
+        scaled = self._reformatter.reformat(frame, *cover, RGB, interpolation=AREA, threads=1)
+        cropped = scaled.to_ndarray()[crop]
         return np.rot90(cropped, turns) if turns else cropped
+
+
+@lru_cache
+def _fit(
+    columns: int, rows: int, rotation: int, pixel_aspect: float, frame_format: FrameFormat
+) -> tuple[tuple[int, int], tuple[slice, slice], int]:
+    """The size to scale a frame to, the part of that to keep, and its quarter turns."""
+    turns = round(rotation / 90) % 4
+    width, height = frame_format[:2] if turns % 2 == 0 else frame_format[1::-1]
+    scale = max(width / (columns * pixel_aspect), height / rows)
+    cover = max(round(columns * pixel_aspect * scale), width), max(round(rows * scale), height)
+    left, top = (cover[0] - width) // 2, (cover[1] - height) // 2
+    return cover, np.s_[top : top + height, left : left + width], turns
 
 
 def thin(frames: Iterator[av.VideoFrame], frame_format: FrameFormat) -> Iterator[av.VideoFrame]:

@@ -5,13 +5,14 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from aso_ray.errors import InputError
-from aso_ray.machine import usable_cores
+from aso_ray.machine import keep_freed_memory, usable_cores
 from aso_ray.streams.base import Position
 from aso_ray.streams.chunked import ChunkedStream
 from aso_ray.streams.video.clip import START, Clip, Cursor, UnreadableClip
@@ -34,13 +35,15 @@ class FrameStream(ChunkedStream):
         self._index = 0  # of the clip being decoded
         self._start = START  # where its decoder starts
         self._chunk_clip, self._chunk_start = 0, START  # where `chunk` came from
-        self.length = sum(map(self._count, clips))
+        keep_freed_memory()
+        with ThreadPoolExecutor(self._workers) as pool:
+            self.length = sum(pool.map(self._count, clips))
         if len(self._skipped) == len(clips):
-            name, problem = next(iter(self._skipped.items()))
+            name, problem = clips[0].name, self._skipped[clips[0].name]
             raise InputError(f"data.path: no video is readable. {name}: {problem}")
 
     def read(self, count: int) -> np.ndarray:
-        return np.ascontiguousarray(super().read(count)["pixels"])
+        return np.concatenate([piece["pixels"] for piece in (self._empty, *self.pieces(count))])
 
     def located(self, count: int) -> Iterator[tuple[list[str], list[int], np.ndarray]]:
         """The whole stream in blocks of about `count`: each frame's clip, its number among those
