@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aso_ray.plan import Floats, Ints
-from aso_ray.workloads.odl.compiled import Record, routine
+from aso_ray.workloads.compiled import Record, routine
 from aso_ray.workloads.odl.desk import Capacity
 from aso_ray.workloads.odl.examples import Shelf, empty_shelf, example_at
 

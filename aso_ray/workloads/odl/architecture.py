@@ -10,7 +10,7 @@ from aso_ray.workloads.odl.config import AuxDropConfig, Hedged, NetworkConfig, S
 from aso_ray.workloads.odl.desk import Capacity
 from aso_ray.workloads.odl.layers import LAYER, NO_HEAD
 from aso_ray.workloads.odl.network import NO_LAYER, Design, Network
-from aso_ray.workloads.odl.tiles import LANES, Tiles, tiles_for, zero_tiles
+from aso_ray.workloads.tiles import LANES, Tiles, tiles_for, zero_tiles
 
 # The number of inputs is not known when the first weights are drawn, so He's rule cannot apply.
 INPUT_SPREAD = 0.25

@@ -1,9 +1,9 @@
 """The auxiliary layer's dropout, after Agarwal et al. (2023)."""
 
 from aso_ray.randomness import uniform
-from aso_ray.workloads.odl.compiled import Record, routine
+from aso_ray.workloads.compiled import Record, routine
 from aso_ray.workloads.odl.examples import Example
-from aso_ray.workloads.odl.tiles import LANES, Tiles, filled, load, store
+from aso_ray.workloads.tiles import LANES, Tiles, filled, load, store
 
 # The key of a prediction, which drops nothing at random.
 NO_KEY = -1

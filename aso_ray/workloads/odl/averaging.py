@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, routine
+from aso_ray.workloads.compiled import Record, fields, inlined, record, routine
 from aso_ray.workloads.odl.examples import Example
-from aso_ray.workloads.odl.tiles import (
+from aso_ray.workloads.tiles import (
     LANES,
     Tile,
     Tiles,

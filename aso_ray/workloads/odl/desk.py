@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aso_ray.plan import NO_SLOT, Floats, Ints
-from aso_ray.workloads.odl.compiled import Record, inlined, kernel, record
+from aso_ray.workloads.compiled import Record, inlined, kernel, record
 from aso_ray.workloads.odl.examples import Shelf, append, clear, empty_shelf, example_at, put
 from aso_ray.workloads.odl.late_labels import NO_SEAT, Schedule
 from aso_ray.workloads.odl.scaling import FEATURE, observe, scaled, scaled_around_zero

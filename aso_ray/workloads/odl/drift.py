@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from aso_ray.workloads.odl.compiled import Record, fields, inlined
+from aso_ray.workloads.compiled import Record, fields, inlined
 
 MEMORY = 500
 PERSISTENCE_MEMORY = 2000

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aso_ray.plan import Floats
-from aso_ray.workloads.odl.compiled import inlined
+from aso_ray.workloads.compiled import inlined
 
 
 class Example(NamedTuple):

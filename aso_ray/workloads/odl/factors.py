@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from aso_ray.workloads.compiled import inlined
 from aso_ray.workloads.odl.averaging import (
     Averaging,
     Tempo,
@@ -19,9 +20,8 @@ from aso_ray.workloads.odl.averaging import (
     move,
     moving_lanes,
 )
-from aso_ray.workloads.odl.compiled import inlined
 from aso_ray.workloads.odl.examples import Example
-from aso_ray.workloads.odl.tiles import (
+from aso_ray.workloads.tiles import (
     LANES,
     Tiles,
     filled,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aso_ray.plan import Floats, Ints
-from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, routine
+from aso_ray.workloads.compiled import Record, fields, inlined, record, routine
 from aso_ray.workloads.odl.scaling import LARGEST_SCORE
 from aso_ray.workloads.odl.task import clipped, standardized
 

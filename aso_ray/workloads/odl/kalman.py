@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aso_ray.plan import Floats
-from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, routine
+from aso_ray.workloads.compiled import Record, fields, inlined, record, routine
 from aso_ray.workloads.odl.desk import Capacity
 from aso_ray.workloads.odl.examples import Example, Shelf
 from aso_ray.workloads.odl.stack_inputs import CHANGE, CONSTANT, KNOT, VALUE, Encoder
 from aso_ray.workloads.odl.task import clipped, link, wanted
-from aso_ray.workloads.odl.tiles import OCTET, add_octet, aligned_zeros
+from aso_ray.workloads.tiles import OCTET, add_octet, aligned_zeros
 
 MOST_COUPLED = 128
 DIAGONAL = -1

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aso_ray.workloads.odl.compiled import Record, fields, inlined
-from aso_ray.workloads.odl.tiles import (
+from aso_ray.workloads.compiled import Record, fields, inlined
+from aso_ray.workloads.tiles import (
     LANES,
     Tile,
     Tiles,

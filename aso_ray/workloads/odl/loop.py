@@ -7,8 +7,8 @@ where Numba drops the branches that would use it.
 from typing import NamedTuple
 
 from aso_ray.plan import Floats, Ints, Updates
+from aso_ray.workloads.compiled import inlined, kernel
 from aso_ray.workloads.odl.aux_drop import NO_KEY
-from aso_ray.workloads.odl.compiled import inlined, kernel
 from aso_ray.workloads.odl.desk import Capacity, Desk, Records, announce, encode, needs, settle
 from aso_ray.workloads.odl.examples import Shelf, example_at
 from aso_ray.workloads.odl.late_labels import NO_SEAT

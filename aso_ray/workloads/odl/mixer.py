@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from aso_ray.plan import Floats
-from aso_ray.workloads.odl.compiled import Record, inlined, record, routine
+from aso_ray.workloads.compiled import Record, inlined, record, routine
 from aso_ray.workloads.odl.kalman import FILTER, add_multiple, downdate, linearize
-from aso_ray.workloads.odl.tiles import OCTET, aligned_zeros
+from aso_ray.workloads.tiles import OCTET, aligned_zeros
 
 # The variance of the mixer's weights at first, and what they regain at each lesson.
 PRIOR = 0.03

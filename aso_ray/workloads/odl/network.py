@@ -9,8 +9,8 @@ import math
 from typing import Any, NamedTuple
 
 from aso_ray.plan import Floats
+from aso_ray.workloads.compiled import Record, inlined
 from aso_ray.workloads.odl.aux_drop import drop_units
-from aso_ray.workloads.odl.compiled import Record, inlined
 from aso_ray.workloads.odl.examples import Example
 from aso_ray.workloads.odl.layers import (
     NO_HEAD,
@@ -23,7 +23,7 @@ from aso_ray.workloads.odl.layers import (
 )
 from aso_ray.workloads.odl.set_input import pool, pool_backward
 from aso_ray.workloads.odl.task import link, loss_of, slope_of
-from aso_ray.workloads.odl.tiles import Tiles, filled, load, store, where_positive
+from aso_ray.workloads.tiles import Tiles, filled, load, store, where_positive
 
 NO_LAYER = -1
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import NativeValue, box, intrinsic, models, register_model, unbox
 
-from aso_ray.workloads.odl.compiled import kernel
+from aso_ray.workloads.compiled import kernel
 
 Value = TypeVar("Value")
 ROOM = 8192

@@ -4,9 +4,9 @@ import math
 
 from aso_ray.plan import Floats
 from aso_ray.randomness import uniform
+from aso_ray.workloads.compiled import Record, inlined
 from aso_ray.workloads.odl.aux_drop import NO_KEY
 from aso_ray.workloads.odl.averaging import step_touched, tempo_at, touch_inputs, touch_rows
-from aso_ray.workloads.odl.compiled import Record, inlined
 from aso_ray.workloads.odl.examples import Example
 from aso_ray.workloads.odl.factors import EXAMPLES, LAYERS, note_inputs, note_pass, step_factored
 from aso_ray.workloads.odl.network import (
@@ -23,7 +23,7 @@ from aso_ray.workloads.odl.network import (
 from aso_ray.workloads.odl.replay import choose, fetch_example, fetch_place, recall
 from aso_ray.workloads.odl.stack import Stack
 from aso_ray.workloads.odl.stack_network import pass_of
-from aso_ray.workloads.odl.tiles import Tiles, filled, store
+from aso_ray.workloads.tiles import Tiles, filled, store
 
 REPLAYS = EXAMPLES - 1
 

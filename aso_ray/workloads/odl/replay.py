@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aso_ray.workloads.odl.compiled import Record, fields, inlined, record
+from aso_ray.workloads.compiled import Record, fields, inlined, record
 from aso_ray.workloads.odl.examples import Example
-from aso_ray.workloads.odl.tiles import CACHE_LINE, prefetch
+from aso_ray.workloads.tiles import CACHE_LINE, prefetch
 
 MOST_LESSONS = 16384
 FEWEST_ENTRIES = 2**15

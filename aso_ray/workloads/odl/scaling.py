@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from aso_ray.workloads.odl.compiled import Record, fields, inlined
+from aso_ray.workloads.compiled import Record, fields, inlined
 from aso_ray.workloads.odl.task import clipped, moved_moments
 
 LARGEST_SCORE = 6.0

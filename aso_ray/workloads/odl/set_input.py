@@ -7,10 +7,10 @@ a wide table it drowns what tells one row from another.
 
 import math
 
-from aso_ray.workloads.odl.compiled import Record, inlined, routine
+from aso_ray.workloads.compiled import Record, inlined, routine
 from aso_ray.workloads.odl.examples import Example
 from aso_ray.workloads.odl.layers import add_to, affine, affine_backward, relu
-from aso_ray.workloads.odl.tiles import LANES, Tiles, filled, lane_sum, load, store, where_positive
+from aso_ray.workloads.tiles import LANES, Tiles, filled, lane_sum, load, store, where_positive
 
 
 @inlined

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aso_ray.plan import Floats
+from aso_ray.workloads.compiled import Record, inlined, record
 from aso_ray.workloads.odl.absence import Absence, empty_absence, weigh_absence
 from aso_ray.workloads.odl.averaging import (
     Averaging,
@@ -16,7 +17,6 @@ from aso_ray.workloads.odl.averaging import (
     empty_averaging,
     none_touched,
 )
-from aso_ray.workloads.odl.compiled import Record, inlined, record
 from aso_ray.workloads.odl.desk import Capacity, Desk
 from aso_ray.workloads.odl.drift import DRIFT, watch
 from aso_ray.workloads.odl.examples import Example, Shelf, empty_shelf, example_at

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from aso_ray.workloads.compiled import Record, fields, inlined, record, routine
 from aso_ray.workloads.odl.absence import Absence
-from aso_ray.workloads.odl.compiled import Record, fields, inlined, record, routine
 from aso_ray.workloads.odl.desk import Capacity, Desk, Records, entries_of
 from aso_ray.workloads.odl.examples import Shelf, append, clear
 from aso_ray.workloads.odl.history import LAGS, History, recent_change

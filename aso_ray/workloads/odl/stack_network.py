@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from aso_ray.plan import Floats, Ints
+from aso_ray.workloads.compiled import inlined
 from aso_ray.workloads.odl.architecture import build_network
-from aso_ray.workloads.odl.compiled import inlined
 from aso_ray.workloads.odl.config import OdlConfig
 from aso_ray.workloads.odl.desk import Capacity
 from aso_ray.workloads.odl.factors import EXAMPLES, LAYERS
 from aso_ray.workloads.odl.layers import Layer
 from aso_ray.workloads.odl.network import Design, Network
-from aso_ray.workloads.odl.tiles import LANES, Tiles, zero_tiles
+from aso_ray.workloads.tiles import LANES, Tiles, zero_tiles
 
 EVERY_INPUT = 2**32
 

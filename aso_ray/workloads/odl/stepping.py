@@ -8,6 +8,7 @@ import numpy as np
 from aso_ray.optim.rules import TOTALS, Rule, descend
 from aso_ray.plan import Floats, Ints, Updates
 from aso_ray.randomness import derive
+from aso_ray.workloads.compiled import Record, allocating, inlined, kernel, routine
 from aso_ray.workloads.odl.averaging import (
     average_all,
     step_touched,
@@ -15,13 +16,12 @@ from aso_ray.workloads.odl.averaging import (
     touch_inputs,
     touch_rows,
 )
-from aso_ray.workloads.odl.compiled import Record, allocating, inlined, kernel, routine
 from aso_ray.workloads.odl.examples import Shelf, example_at
 from aso_ray.workloads.odl.network import Network, add_losses, backward, forward, hedge, link_heads
 from aso_ray.workloads.odl.rehearsal import anticipate, rehearse, step_on_one
 from aso_ray.workloads.odl.stack import Stack
 from aso_ray.workloads.odl.task import chance_loss
-from aso_ray.workloads.odl.tiles import Tiles, filled, store, zero_tiles
+from aso_ray.workloads.tiles import Tiles, filled, store, zero_tiles
 
 
 class Optimizer(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aso_ray.plan import Floats, Ints
-from aso_ray.workloads.odl.compiled import Record, fields, inlined, record
+from aso_ray.workloads.compiled import Record, fields, inlined, record
 
 RECENT_ROWS = 1000
 # What the log loss charges for a class that had not been seen.

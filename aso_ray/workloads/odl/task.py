@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from aso_ray.plan import Floats
-from aso_ray.workloads.odl.compiled import Record, fields, inlined, routine
+from aso_ray.workloads.compiled import Record, fields, inlined, routine
 
 # Smaller ones would breed subnormal floats, which are slow on many CPUs.
 SMALLEST_SLOPE = 1e-10

@@ -1,20 +1,10 @@
-"""Handing tensors to kernels that run on several threads."""
-
-from collections.abc import Callable
-from typing import Any, TypeVar
+"""Handing tensors to compiled kernels."""
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Array = np.ndarray
-
-
-def parallel_kernel(function: Function) -> Function:
-    compiled: Any = njit(cache=True, parallel=True, error_model="numpy", fastmath={"contract"})
-    return compiled(function)
 
 
 def takes(tensor: Tensor) -> bool:

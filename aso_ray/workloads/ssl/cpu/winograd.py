@@ -16,9 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aso_ray.workloads.odl.tiles import LANES
 from aso_ray.workloads.ssl.cpu.arrays import new_images, pixels_of, takes
 from aso_ray.workloads.ssl.cpu.winograd_kernels import Plan, convolve, differentiate
+from aso_ray.workloads.tiles import LANES
 
 # Where the polynomials are evaluated, besides infinity, by the side of an output patch.
 POINTS: dict[int, list[float]] = {2: [0, 1, -1], 4: [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]}
@@ -40,9 +40,9 @@ class Conv2d(nn.Conv2d):
 
 
 def suits(layer: nn.Module) -> bool:
-    """With fewer registers than AVX-512 has, the kernels' sums would not stay in them."""
+    """On other CPUs than these, the kernels have not been timed."""
     return (
-        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and type(layer) is nn.Conv2d
         and (layer.kernel_size, layer.groups, layer.padding_mode) == ((3, 3), 1, "zeros")
         and layer.stride == layer.padding == layer.dilation == (1, 1)

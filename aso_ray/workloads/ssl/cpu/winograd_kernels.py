@@ -8,34 +8,14 @@ another core costs as much as making it.
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange, types
-from numba.extending import intrinsic
+from numba import prange
 
-from aso_ray.workloads.odl.compiled import inlined, routine
-from aso_ray.workloads.odl.tiles import _TILE, _VECTOR, LANES, Tile, Tiles, filled
-from aso_ray.workloads.ssl.cpu.arrays import Array, parallel_kernel
+from aso_ray.workloads.compiled import inlined, parallel_kernel, routine
+from aso_ray.workloads.ssl.cpu.arrays import Array
+from aso_ray.workloads.tiles import LANES, STRIP, Tile, filled_strip, load_strip, store_strip
 
-
-@intrinsic
-def read(ctx, vector):
-    def lower(context, b, sig, args):
-        data = context.make_array(sig.args[0])(context, b, args[0]).data
-        return b.load(b.bitcast(data, _VECTOR.as_pointer()), align=4)
-
-    return _TILE(vector), lower
-
-
-@intrinsic
-def write(ctx, vector, tile):
-    def lower(context, b, sig, args):
-        data = context.make_array(sig.args[0])(context, b, args[0]).data
-        b.store(args[1], b.bitcast(data, _VECTOR.as_pointer()), align=4)
-        return context.get_dummy_value()
-
-    return types.none(vector, tile), lower
-
-
-BLOCK = 16
+# Filters are turned this many output channels at a time.
+BLOCK = 8
 
 
 class Plan(NamedTuple):
@@ -189,8 +169,8 @@ def _swap_channels(filters: Array, swapped: Array) -> None:
 def _clear(image: Array) -> None:
     for row in range(image.shape[0]):
         for column in range(image.shape[1]):
-            for channel in range(0, image.shape[2], LANES):
-                write(image[row, column, channel:], filled(np.float32(0)))
+            for channel in range(0, image.shape[2], STRIP):
+                store_strip(image[row, column, channel:], filled_strip(np.float32(0)))
 
 
 @inlined
@@ -210,20 +190,20 @@ def _inside(matrix: Array, start: int, length: int) -> tuple[Array, int, int]:
 
 @inlined
 def _multiply(left: Array, right: Array, out: Array, add: bool) -> None:
-    """`out` = or += `left` @ `right`, six rows of one tile at a time, which fills the registers."""
+    """`out` = or += `left` @ `right`, six rows of one strip at a time, which fills the registers."""
     last = len(left) - 1
-    for column in range(0, right.shape[1], LANES):
+    for column in range(0, right.shape[1], STRIP):
         panel, sums = right[:, column:], out[:, column:]
         for row in range(0, len(left), 6):
-            a = b = c = d = e = f = filled(np.float32(0))
+            a = b = c = d = e = f = filled_strip(np.float32(0))
             for inner in range(len(panel)):
-                tile, factors = read(panel[inner]), left[:, inner]
-                a += factors[row] * tile
-                b += factors[min(row + 1, last)] * tile
-                c += factors[min(row + 2, last)] * tile
-                d += factors[min(row + 3, last)] * tile
-                e += factors[min(row + 4, last)] * tile
-                f += factors[min(row + 5, last)] * tile
+                strip, factors = load_strip(panel[inner]), left[:, inner]
+                a += factors[row] * strip
+                b += factors[min(row + 1, last)] * strip
+                c += factors[min(row + 2, last)] * strip
+                d += factors[min(row + 3, last)] * strip
+                e += factors[min(row + 4, last)] * strip
+                f += factors[min(row + 5, last)] * strip
             _keep(sums, row, a, add)
             _keep(sums, row + 1, b, add)
             _keep(sums, row + 2, c, add)
@@ -233,6 +213,6 @@ def _multiply(left: Array, right: Array, out: Array, add: bool) -> None:
 
 
 @inlined
-def _keep(sums: Tiles, row: int, tile: Tile, add: bool) -> None:
+def _keep(sums: Array, row: int, strip: Tile, add: bool) -> None:
     if row < len(sums):
-        write(sums[row], read(sums[row]) + tile if add else tile)
+        store_strip(sums[row], load_strip(sums[row]) + strip if add else strip)

@@ -3,6 +3,8 @@
 The networks are too narrow for Numba's loop vectoriser, whose set-up would outweigh the loop.
 LLVM maps a tile onto whatever vectors the CPU has. Tiles live in the rows of C-ordered float32
 arrays of shape (count, LANES), and support `+`, `-`, `*`, `/` and `scalar * tile`.
+
+A strip is the same at a width that depends on the CPU: six of them fit in its registers.
 """
 
 import math
@@ -11,15 +13,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-from aso_ray.workloads.odl.compiled import inlined
+from aso_ray.workloads.compiled import inlined
 
 LANES = 64
+STRIP = LANES if binding.get_host_cpu_features().get("avx512f") else LANES // 4
 CACHE_LINE = 64
 Tiles = NDArray[np.float32]
 Tile = Any
@@ -48,13 +51,20 @@ def tiles_for(units: int) -> int:
 
 
 class _TileType(types.Type):
-    pass
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"Tile{lanes}")
+        self.lanes = lanes
+
+    @property
+    def vector(self) -> Any:
+        return ir.VectorType(ir.FloatType(), self.lanes)
 
 
-_TILE = _TileType("Tile")
+_TILE, _STRIP = _TileType(LANES), _TileType(STRIP)
+_FLOATS = types.Array(types.float32, 1, "A")
 _TILES = types.Array(types.float32, 2, "C")
 _DOUBLES = types.Array(types.float64, 1, "C")
-register_model(_TileType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(_TileType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
 def _instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -105,6 +115,22 @@ def store(builder: Any, data: Any, row: Any, tile: Any) -> None:
 @_instruction(_TILE(types.float32))
 def filled(builder: Any, scalar: Any) -> Any:
     return _spread(builder, scalar)
+
+
+@_instruction(_STRIP(_FLOATS))
+def load_strip(builder: Any, data: Any) -> Any:
+    """The first floats of an array, which must be neighbours in memory."""
+    return builder.load(builder.bitcast(data, _STRIP.vector.as_pointer()), align=4)
+
+
+@_instruction(types.none(_FLOATS, _STRIP))
+def store_strip(builder: Any, data: Any, strip: Any) -> None:
+    builder.store(strip, builder.bitcast(data, _STRIP.vector.as_pointer()), align=4)
+
+
+@_instruction(_STRIP(types.float32))
+def filled_strip(builder: Any, scalar: Any) -> Any:
+    return _spread(builder, scalar, _STRIP.vector)
 
 
 @_instruction(_TILE(_TILE, _TILE))
@@ -170,14 +196,15 @@ def prefetch_tile(tiles: Tiles, row: int) -> None:
 def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
     @type_callable(operation)
     def result_type(context: Any) -> Any:
-        return lambda left, right: _TILE if right == _TILE else None
+        return lambda left, right: right if isinstance(right, _TileType) else None
 
     @lower_builtin(operation, _TileType, _TileType)
     @lower_builtin(operation, types.Float, _TileType)
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = arguments
-        if signature.args[0] != _TILE:
-            left = _spread(builder, context.cast(builder, left, signature.args[0], types.float32))
+        if not isinstance(signature.args[0], _TileType):
+            scalar = context.cast(builder, left, signature.args[0], types.float32)
+            left = _spread(builder, scalar, right.type)
         return getattr(builder, instruction)(left, right, flags=("contract",))
 
 
