@@ -2,8 +2,7 @@
 
     python -m benchmarks DATA [PART ...]
 
-DATA holds ucf101-originals/, with some of UCF101's clips, and tables/, with magic04.data, a8a.txt,
-elec.csv, bike-hour.csv and german.data-numeric.
+docs/performance.md says what DATA holds. Where there is a GPU, the models take it.
 """
 
 import argparse

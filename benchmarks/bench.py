@@ -17,7 +17,6 @@ NOBODY: Contenders = {}
 @dataclass
 class Bench:
     data: Path
-    """Holds `ucf101-originals/` (clips) and `tables/`."""
     scratch: Path
     rounds: int
 

@@ -28,6 +28,8 @@ class Case(NamedTuple):
             f"data.path={bench.data / 'ucf101-originals'}",
             f"method.name={method}",
             f"model.name={self.model}",
+            "model.head_hidden=512",
+            "model.head_output=512",
             f"augment.size={self.pixels}",
             f"batch_size={self.batch}",
             f"max_samples={self.batch * self.steps}",

@@ -8,7 +8,7 @@ from functools import partial
 import psutil
 
 from benchmarks.bench import Bench
-from benchmarks.interfaces import command, command_seconds, read_summary, runs
+from benchmarks.interfaces import INTERFACES, api, command, command_seconds, read_summary, runs
 from benchmarks.table_inputs import dense
 
 POLL_SECONDS = 0.05
@@ -88,9 +88,11 @@ def _resident_bytes(pid: int) -> int:
 
 
 def markov(bench: Bench) -> None:
-    for method in "aso", "sgd":
+    for method, through in ("aso", INTERFACES), ("sgd", {"API": api}):
         settings = [f"method.name={method}", "max_samples=300000"]
-        bench.compare(f"`markov`, `{method}`", "samples/s", runs(bench, "markov", settings))
+        bench.compare(
+            f"`markov`, `{method}`", "samples/s", runs(bench, "markov", settings, through)
+        )
 
 
 def _started(*arguments: object) -> subprocess.Popen:

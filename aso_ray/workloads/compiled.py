@@ -1,7 +1,7 @@
 """How the kernels are compiled, and the records in which they keep their scalars.
 
-Serial kernels do not allocate, so reference counting is off: on arrays this small it would cost more than
-the arithmetic.
+Serial kernels do not allocate, so reference counting is off: on arrays this small it would cost
+more than the arithmetic.
 """
 
 import inspect

@@ -190,7 +190,7 @@ def _inside(matrix: Array, start: int, length: int) -> tuple[Array, int, int]:
 
 @inlined
 def _multiply(left: Array, right: Array, out: Array, add: bool) -> None:
-    """`out` = or += `left` @ `right`, six rows of one strip at a time, which fills the registers."""
+    """`out` = or += `left` @ `right`, a strip of six rows at a time."""
     last = len(left) - 1
     for column in range(0, right.shape[1], STRIP):
         panel, sums = right[:, column:], out[:, column:]
