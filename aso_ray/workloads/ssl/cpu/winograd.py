@@ -116,6 +116,7 @@ class _Workspace(threading.local):
     def carve(self, threads: int, **shapes: tuple[int, ...]) -> dict[str, np.ndarray]:
         ends = list(itertools.accumulate(map(math.prod, shapes.values()), initial=0))
         if threads > len(self.memory) or ends[-1] >= self.memory.shape[1]:
+            # With room to spare, no part is ever contiguous, and Numba compiles for one layout.
             size = np.maximum(self.memory.shape, (threads + 1, ends[-1] + CACHE_LINE_FLOATS))
             self.memory = torch.empty(*size).numpy()  # torch aligns to cache lines
         return {
