@@ -37,7 +37,7 @@ class Case(NamedTuple):
 
 
 SMALL, LARGE = Case("resnet18", 64, 64, 6), Case("resnet18", 112, 64, 3)
-UNTUNED, PAPER = Case("resnet34", 80, 40, 3), Case("resnet18", 112, 256, 16)
+UNTUNED, PAPER = Case("resnet34", 96, 40, 3), Case("resnet18", 112, 256, 16)
 CASES = [PAPER] if DEVICE == "cuda" else [SMALL, LARGE, UNTUNED]
 
 

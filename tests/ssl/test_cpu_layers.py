@@ -53,6 +53,7 @@ def assert_same_passes(layer, kind, images):
 )
 @example(shape=(70, 128, 9, 9), width=128, threads=2, channels_last=True)  # several batches
 @example(shape=(64, 256, 2, 2), width=256, threads=4, channels_last=True)  # shared channels
+@example(shape=(8, 192, 10, 5), width=64, threads=1, channels_last=True)  # the widest patches
 def test_winograd_is_a_convolution(shape, width, threads, channels_last):
     configure_torch(threads)
     torch.manual_seed(0)

@@ -3,7 +3,7 @@
 A patch d of the input and a filter g give a patch of the output as Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A. Summed
 over channels, the product in the middle is a matrix product for each point of the spectrum. The
 gradients are the same steps' adjoints. All of it is float32, and agrees with torch's own
-convolution to about 2·10⁻⁶.
+convolution to better than 10⁻⁵.
 """
 
 import itertools
@@ -21,7 +21,14 @@ from aso_ray.workloads.ssl.cpu.winograd_kernels import Plan, convolve, different
 from aso_ray.workloads.tiles import LANES
 
 # Where the polynomials are evaluated, besides infinity, by the side of an output patch.
-POINTS: dict[int, list[float]] = {2: [0, 1, -1], 4: [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]}
+POINTS: dict[int, list[float]] = {
+    2: [0, 1, -1],
+    3: [0, 1, -1, 2],
+    4: [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2],
+    5: [0, 1, -1, 1 / 2, -1 / 2, -3],
+}
+# The kernels multiply six rows at a time, so the transforms of seven points take two goes.
+SEVEN_POINTS_COST = 1.4
 # With fewer pixels in a batch, transforming the filters costs more than it saves.
 FEWEST_PIXELS = 256
 # Each thread's share of a spectrum should stay in its cache until it has been multiplied.
@@ -76,8 +83,8 @@ def _plan(images: Tensor, whole: int, shared: int) -> tuple[Plan, int]:
     """For a layer between `whole` channels, which every thread sees, and `shared` ones. Also
     returns the number of groups that the images are dealt into."""
     count, _, height, width = images.shape
-    step = 2 if max(height, width) <= 2 else 4
-    side, patches = step + 2, -(-height // step) * -(-width // step)
+    step, patches = _cheapest_patches(height, width)
+    side = step + 2
     threads, tiles = torch.get_num_threads(), shared // LANES
     # A thread transforms its images and its filters, so it should have few of both.
     slices = min(
@@ -106,6 +113,14 @@ def _plan(images: Tensor, whole: int, shared: int) -> tuple[Plan, int]:
         rows=(side, max(width, 3), whole),
     )
     return Plan(*_toom_cook(step), np.array(shares), batch, patches, kept, **scratch), groups
+
+
+def _cheapest_patches(height: int, width: int) -> tuple[int, int]:
+    """Their side, and how many cover an image. What hangs over its edge is wasted."""
+    counts = {side: -(-height // side) * -(-width // side) for side in POINTS}
+    costs = {side: count * (side + 2) ** 2 for side, count in counts.items()}
+    side = min(costs, key=lambda side: costs[side] * (SEVEN_POINTS_COST if side == 5 else 1))
+    return side, counts[side]
 
 
 class _Workspace(threading.local):
