@@ -23,7 +23,7 @@ class ShuffledStream(Stream):
                 block = source.read(wanted)
                 self._file.write(block.tobytes())
                 count += len(block)
-                if len(block) < SPOOL_SAMPLES:
+                if not len(block) or count == limit:
                     break
             self._source_end, self._facts = source.position(), source.facts()
         finally:

@@ -39,22 +39,25 @@ class LiveStream(Stream):
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._listen, daemon=True)
 
-    def ready(self) -> int:
+    def wait(self, seconds: float | None) -> bool:
         # Not before: frames that came while the actors were starting would count as dropped.
         if self._thread.ident is None:
             self._thread.start()
         with self._changed:
-            self._changed.wait_for(lambda: self._frames or self._finished)
+            return self._changed.wait_for(lambda: bool(self._frames) or self._finished, seconds)
+
+    def ready(self) -> int:
+        self.wait(None)
+        with self._changed:
             if self._failure and not self._frames:
                 raise self._failure
             return len(self._frames)
 
     def read(self, count: int) -> np.ndarray:
-        frames: list[np.ndarray] = []
-        while len(frames) < count and self.ready():
-            with self._changed:
-                frames.append(self._frames.popleft())
-                self._changed.notify_all()
+        count = min(count, self.ready())
+        with self._changed:
+            frames = [self._frames.popleft() for _ in range(count)]
+            self._changed.notify_all()
         shape = -1, self._format.height, self._format.width, 3
         return np.array(frames, np.uint8).reshape(shape)
 
