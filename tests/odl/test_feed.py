@@ -41,9 +41,8 @@ def test_the_refilled_block_learns_as_fresh_ones_do(model):
 
 
 def test_predicted_classes_are_written_as_csv_would():
-    vocabulary = Vocabulary.from_json(
-        {"task": "classification", "features": [], "classes": ['a,"b"', "=é", -1]}
-    )
+    vocabulary = Vocabulary("classification")
+    vocabulary.extend({"features": [], "classes": ['a,"b"', "=é", -1]})
     chances = np.array([[0, 0, 0], [1, 0, 0], [0.1, 0.6543219, 0.2]])
     said = Predictions(np.array([np.nan, 0, 1]), chances)
     expected = [

@@ -62,7 +62,7 @@ class Tables:
 
     @staticmethod
     def records(rows, seed=0):
-        """Values exact in float32, some missing; categories and classes that keep arriving."""
+        """Some values missing; categories and classes that keep arriving."""
         draw = np.random.default_rng(seed)
         return [
             {

@@ -36,7 +36,7 @@ def test_classification_tables(tables, name, count, features, minority):
 def test_values_equal_numpy_s(tables):
     expected = np.loadtxt(path_of("higgs.csv"), delimiter=",", skiprows=1)[:, :-1]
     values = tables.open(path_of("higgs.csv")).read(10**6).values
-    assert (values == expected.astype(np.float32).ravel()).all()
+    assert (values == expected.ravel()).all()
 
 
 def test_bike_rentals_add_up(tables):
@@ -48,6 +48,6 @@ def test_bike_rentals_add_up(tables):
 def test_air_quality(tables):
     stream = tables.open(path_of("AirQualityUCI.csv"), missing_markers=-200)
     rows = stream.read(10**6)
-    assert (len(rows), rows.labels[0], rows.values[8]) == (9357, 0.7578, np.float32(2.6))
+    assert (len(rows), rows.labels[0], rows.values[8]) == (9357, 0.7578, 2.6)
     assert rows.values.min() > -200
     assert not rows.is_category.any()

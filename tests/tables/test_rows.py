@@ -35,7 +35,14 @@ def test_plain_rows_are_encoded_as_a_file_is(tables):
     assert tables.arrays(encoded) == tables.arrays(rows)
     assert encoded.is_category.tolist() == rows.is_category.tolist()
     saved = json.loads(json.dumps(vocabulary.to_json()))
-    assert Vocabulary.from_json(saved).features == stream.vocabulary.features
+    restored = Vocabulary("classification")
+    restored.extend(saved)
+    assert restored.features == stream.vocabulary.features
+
+
+def test_a_small_signal_on_a_large_offset_keeps_its_digits(tables):
+    assert tables.read("at,y\n1700000001,up\n") == [({"at": 1_700_000_001}, "up")]
+    assert Vocabulary("regression").encode([{"at": 1_700_000_001}]).values[0] == 1_700_000_001
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, float32, float64, int32, int64, njit, types, void
+from numba import boolean, float64, int32, int64, njit, types, void
 
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.streams.tables.vocabulary import Vocabulary
@@ -39,7 +39,7 @@ def assemble(parts: list[Entries], labels: np.ndarray, ids: np.ndarray | None) -
     for part in parts:
         _count(part.rows, part.values, first_entry[1:])
     np.cumsum(first_entry, out=first_entry)
-    entries = [np.empty(first_entry[-1], kind) for kind in (np.int32, np.float32, np.bool_)]
+    entries = [np.empty(first_entry[-1], kind) for kind in (np.int32, np.float64, np.bool_)]
     free = first_entry[:-1].copy()
     for rows, features, values, is_category in parts:
         _scatter(rows, np.atleast_1d(features), values, is_category, free, *entries)
@@ -48,7 +48,7 @@ def assemble(parts: list[Entries], labels: np.ndarray, ids: np.ndarray | None) -
 
 # With signatures, the kernels are loaded at start-up, once for Arrow's read-only arrays and ours.
 _INTS, _FLOATS = (types.Array(kind, 1, "C", readonly=True) for kind in (int64, float64))
-_ENTRIES = int32[::1], float32[::1], boolean[::1]
+_ENTRIES = int32[::1], float64[::1], boolean[::1]
 
 
 @njit(void(_INTS, _FLOATS, int64[::1]), cache=True, nogil=True)

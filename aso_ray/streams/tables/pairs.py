@@ -78,7 +78,7 @@ class PairEncoder:
         outside = Entries(
             owners[~inside],
             rows.features[~inside].astype(np.int64),
-            rows.values[~inside].astype(float),
+            rows.values[~inside],
         )
         return assemble([filled, outside], rows.labels, rows.ids)
 

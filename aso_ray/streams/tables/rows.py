@@ -22,7 +22,7 @@ class Rows:
     features: np.ndarray
     """int32[entries]: the feature's index, given in order of first appearance in the stream."""
     values: np.ndarray
-    """float32[entries], all finite."""
+    """float64[entries], all finite."""
     is_category: np.ndarray
     """bool[entries]: the entry is a category's 1, which needs no scaling."""
     labels: np.ndarray
@@ -32,7 +32,7 @@ class Rows:
 
     @staticmethod
     def empty() -> "Rows":
-        entries = np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0, np.bool_)
+        entries = np.empty(0, np.int32), np.empty(0, np.float64), np.empty(0, np.bool_)
         return Rows(np.zeros(1, np.int64), *entries, np.empty(0))
 
     @staticmethod

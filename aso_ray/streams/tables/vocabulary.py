@@ -125,7 +125,7 @@ class Vocabulary:
         self, rows: Iterable[Row], labels: Iterable[Any] | None = None, grow: bool = True
     ) -> Rows:
         """The `entries` of each row, as a block."""
-        first_entry, features, values = [0], array("i"), array("f")
+        first_entry, features, values = [0], array("i"), array("d")
         for row in rows:
             indices, numbers = self.entries(row, grow)
             features.fromlist(indices)
@@ -138,7 +138,7 @@ class Vocabulary:
         return Rows(
             np.array(first_entry, np.int64),
             np.array(features, np.int32),
-            np.array(values, np.float32),
+            np.array(values, np.float64),
             np.frombuffer(self._is_category, np.bool_)[features],
             np.array([self.label_number(label) for label in labels], np.float64),
         )
@@ -150,12 +150,6 @@ class Vocabulary:
             "features": [list(feature) for feature in self.features[:features]],
             "classes": self.classes[:classes],
         }
-
-    @staticmethod
-    def from_json(saved: Mapping[str, Any]) -> "Vocabulary":
-        vocabulary = Vocabulary(saved["task"])
-        vocabulary.extend(saved)
-        return vocabulary
 
     def extend(self, saved: Mapping[str, Any]) -> None:
         """Take in the features and classes of `to_json`, in their order."""
