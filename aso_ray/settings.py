@@ -7,8 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-# Absolute, so that a saved config means the same from any folder.
-UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+from aso_ray.errors import InputError
+
+# With one slash too, which is what Path leaves of two.
+URL = re.compile(r"(?i)\b[a-z][a-z\d+]+:/\S+")
 
 # Keys that say where and how carefully a run goes, not what it computes.
 PLACEMENT_KEYS = ("cluster.", "checkpoint.", "data.cache", "data.retry_seconds")
@@ -39,8 +41,37 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def without_secrets(text: str) -> str:
-    """A URL without its user, password and query. Other text is left as it is."""
-    return re.sub(r"^(\w+://)(?:.*@)?([^?]*).*", r"\1\2", text)
+    """A URL as its scheme, host and port: cameras take passwords in every other part. Other text
+    is left as it is."""
+    if not URL.match(text):
+        return text
+    scheme, rest = re.split(r":/+", text, maxsplit=1)
+    authority, tail = re.match(r"([^/?#]*)(.*)", rest, re.DOTALL).groups()  # type: ignore[union-attr]
+    # An @ further on may end a password that has a slash in it, or be part of one in the path.
+    return f"{scheme}://{'...' if '@' in tail else authority.rpartition('@')[2]}"
+
+
+def without_any_secrets(message: str) -> str:
+    """For a message that repeats what the user typed."""
+    return URL.sub(lambda url: without_secrets(url[0]), message)
+
+
+def local_path(value: str | Path, key: str) -> Path:
+    """`Path` would take s3://bucket for a folder called `s3:`."""
+    try:
+        return _refuse_url(Path(value)).expanduser()
+    except ValueError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def _refuse_url(path: Path) -> Path:
+    if URL.match(str(path)):
+        raise ValueError(f"{without_secrets(str(path))} is a URL, and this must be a local path")
+    return path
+
+
+# Absolute, so that a saved config means the same from any folder.
+UserPath = Annotated[Path, AfterValidator(lambda path: _refuse_url(path).expanduser().absolute())]
 
 
 def identity(tree: Mapping[str, Any]) -> dict[str, Any]:

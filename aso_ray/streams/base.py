@@ -19,13 +19,18 @@ class Stream(ABC):
     live: bool = False
     """Its samples come in their own time, and cannot be read again."""
 
+    def wait(self, seconds: float) -> bool:
+        """Whether `ready` will answer at once. Waits about that long for it."""
+        return True
+
     def ready(self) -> int:
-        """Of a live stream, how many samples are there to read. Waits for one; 0 is the end."""
+        """How many samples can be read without waiting. Waits for one; 0 is the end."""
         return sys.maxsize
 
     @abstractmethod
     def read(self, count: int) -> Samples:
-        """The next `count` samples. Fewer means that the stream has ended."""
+        """Up to `count` samples; none means that the stream has ended. A read that raises has
+        handed out nothing, so the run can still be saved."""
 
     @abstractmethod
     def position(self) -> Position:
@@ -33,7 +38,8 @@ class Stream(ABC):
 
     @abstractmethod
     def seek(self, position: Position) -> None:
-        """Move a fresh stream to `position`. Raises InputError if the data before it changed."""
+        """Move a fresh stream past what `position` has seen. Raises InputError if that cannot be
+        told from what is new."""
 
     def facts(self) -> dict[str, Any]:
         """Entries for the run's summary, such as how many files were skipped."""
