@@ -1,8 +1,6 @@
 """Named columns as features: numbers as they are, categories one by one, dates as cycles."""
 
-import re
-from collections import Counter
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,29 +9,31 @@ from aso_ray.errors import InputError
 from aso_ray.streams.tables import dates
 from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.entries import Draft, Entries
-from aso_ray.streams.tables.numbers import Notation, is_text, to_floats
+from aso_ray.streams.tables.kinds import Kind, tell_kind
+from aso_ray.streams.tables.numbers import Notation, is_text
 from aso_ray.streams.tables.roles import Roles
-from aso_ray.streams.tables.source import Cells, Column
+from aso_ray.streams.tables.source import Cells, Column, Source
 
-Kind = Literal["number", "category"] | dates.DateKind
-
-SAMPLE_CELLS = 1000
-MAX_NUMBERLIKE_CATEGORIES = 100
+MAX_KEYS = 10_000
 NOT_A_NUMBER = "is not a finite number: see data.missing_markers, data.decimal and data.categories"
+NOT_A_DATE = "is not a date or time like those above it: see data.day_first and data.categories"
 
 
 class ColumnEncoder:
-    """A column's kind is settled by the first block in which it has a value."""
+    """A column's kind is settled by the first block in which it has a value.
+
+    Where rows name their own columns there may be no end of them, so only the first `MAX_KEYS`
+    are remembered. A cell of a later one is a number if it reads as one, and otherwise a category.
+    """
 
     def __init__(
-        self, config: TableConfig, roles: Roles, notation: Notation, draft: Draft, file: str
+        self, config: TableConfig, roles: Roles, notation: Notation, draft: Draft, source: Source
     ) -> None:
         self._config, self._roles, self._notation = config, roles, notation
-        self._draft, self._file = draft, file
+        self._draft, self._file = draft, source.name
+        self._most = config.features or (np.inf if source.layout.names else MAX_KEYS)
         self._ordinals: dict[str, int] = {}
         self._kinds: dict[str, Kind] = {}
-        self._numberlike: Counter[str] = Counter()
-        self._worded: Counter[str] = Counter()
 
     @property
     def width(self) -> int:
@@ -52,7 +52,7 @@ class ColumnEncoder:
         for name, column in cells.columns.items():
             if name in self._kinds or not self._roles.is_feature(name):
                 continue
-            if name not in self._ordinals and self.width != self._config.features:
+            if name not in self._ordinals and self.width < self._most:
                 self._ordinals[name] = self.width
             if name in self._ordinals and (kind := self._tell_kind(name, column.values)):
                 self._kinds[name] = kind
@@ -65,10 +65,11 @@ class ColumnEncoder:
     def encode(self, cells: Cells) -> list[Entries]:
         self.meet(cells)
         parts = []
-        for name in sorted(cells.columns.keys() & self._kinds, key=self._ordinals.__getitem__):
+        settled = [name for name in cells.columns if name in self._kinds]
+        for name in sorted(settled, key=self._ordinals.__getitem__):
             column, kind = cells.columns[name], self._kinds[name]
-            if kind == "category":
-                parts.append(self._categories(name, column))
+            if kind == "category" or kind == "mixed":
+                parts.append(self._categories(name, column, mixed=kind == "mixed"))
                 continue
             if kind == "number":
                 numbers, bad = self._notation.parse(column.values)
@@ -78,43 +79,24 @@ class ColumnEncoder:
                 arrays = dates.cycle_values(self._moments(name, cells, column, kind), kind)
             for feature, values in zip(self._fixed_features(name), arrays, strict=True):
                 parts.append(Entries(column.rows, feature, values))
+        if self._config.features is None and self.width >= self._most:
+            parts += self._later_keys(cells)
         return parts
 
     def _fixed_features(self, name: str) -> list[int]:
         kind, ordinal = self._kinds[name], self._ordinals[name]
-        if kind == "category":
+        if kind == "category" or kind == "mixed":
             return []
-        if kind == "number":
-            return [self._draft.index(ordinal, name)]
-        return [self._draft.index(ordinal, f"{name} ({it})") for it in dates.cycle_names(kind)]
+        names = [name] if kind == "number" else dates.cycle_names(name, kind)
+        return [self._draft.index(ordinal, it) for it in names]
 
     def _tell_kind(self, name: str, values: pa.Array) -> Kind | None:
+        where = f"{self._file}: column {name!r}"
         if not is_text(values) and not pa.types.is_primitive(values.type):
-            raise self._error(name, f"holds {values.type}: leave it out with data.ignore")
+            raise InputError(f"{where} holds {values.type}: leave it out with data.ignore")
         if name in self._roles.categories:
             return "category"
-        try:
-            return None if np.isnan(to_floats(values)).all() else "number"
-        except pa.ArrowInvalid:
-            present = self._notation.present(values)
-        if not len(present):
-            return None
-        sample = present[:SAMPLE_CELLS]
-        # Before numbers, which 10.03.2004 resembles; a plain 18.30 is no time.
-        if self._notation.parse(sample)[1].mean() > 0.5 and dates.best_readings(sample):
-            return self._date_kind(name, present)
-        return "number" if self._notation.looks_like_numbers(sample).mean() >= 0.5 else "category"
-
-    def _date_kind(self, name: str, present: pa.Array) -> Kind:
-        readings = dates.best_readings(present)
-        if not readings:
-            return "category"
-        if self._config.day_first is not None and readings != ["time"]:
-            return "day_first" if self._config.day_first else "month_first"
-        if len(readings) > 1:
-            example = present[0].as_py()
-            raise self._error(name, f"has dates like {example!r}: set data.day_first=true or false")
-        return readings[0]
+        return tell_kind(values, self._notation, self._config.day_first, where)
 
     def _moments(self, name: str, cells: Cells, column: Column, kind: dates.DateKind) -> np.ndarray:
         text = column.values.cast(pa.string())
@@ -122,34 +104,37 @@ class ColumnEncoder:
         bad = np.isnan(seconds)
         numbers, is_word = self._notation.parse(text.filter(bad))
         bad[bad] = is_word | ~np.isnan(numbers)  # The others are missing.
-        cells.reject(column, bad, f"column {name!r}", "is not a date or time like those above it")
+        cells.reject(column, bad, f"column {name!r}", NOT_A_DATE)
         return seconds
 
-    def _categories(self, name: str, column: Column) -> Entries:
+    def _categories(self, name: str, column: Column, mixed: bool) -> Entries:
         encoded = column.values.cast(pa.string()).fill_null("").dictionary_encode()
-        known = len(self._draft.features)
-        indices = [
-            -1
-            if self._notation.is_missing_text(category)
-            else self._draft.index(self._ordinals[name], name, category)
-            for category in encoded.dictionary.to_pylist()
-        ]
-        if name not in self._roles.categories:
-            self._refuse_numbers(name, [str(it.category) for it in self._draft.features[known:]])
-        features = np.array(indices, np.int64)[encoded.indices.to_numpy()]
-        return Entries(column.rows, features, np.where(features < 0, np.nan, 1.0), is_category=True)
+        spellings, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        features, values = np.zeros(len(spellings), np.int64), np.full(len(spellings), np.nan)
+        for code, cell in enumerate(spellings):
+            if not self._notation.is_missing_text(cell):
+                number = self._notation.fraction(cell) if mixed else None
+                category, values[code] = (cell, 1.0) if number is None else (None, number)
+                features[code] = self._draft.index(self._ordinals[name], name, category)
+        return Entries(column.rows, features[codes], values[codes], is_category=True)
 
-    def _refuse_numbers(self, name: str, new_categories: list[str]) -> None:
-        """Numbers or dates in a form that is not understood must not pass for categories."""
-        for category in new_categories:
-            counts = self._numberlike if re.match(r"\W*\d", category) else self._worded
-            counts[name] += 1
-            if self._numberlike[name] > max(MAX_NUMBERLIKE_CATEGORIES, self._worded[name]):
-                raise self._error(
-                    name,
-                    f"has many values like {category!r}, and is not read as numbers or dates: "
-                    "mend it, or name it in data.categories, data.ignore or data.id",
-                )
-
-    def _error(self, name: str, message: str) -> InputError:
-        return InputError(f"{self._file}: column {name!r} {message}")
+    def _later_keys(self, cells: Cells) -> list[Entries]:
+        """All at once, since a block may bring as many keys as it has rows."""
+        later = {
+            name: cells.columns[name]
+            for name in sorted(cells.columns)
+            if name not in self._ordinals and self._roles.is_feature(name)
+        }
+        if not later:
+            return []
+        names = [name for name, column in later.items() for _ in column.rows]
+        rows = np.concatenate([column.rows for column in later.values()])
+        text = pa.concat_arrays([column.values.cast(pa.string()) for column in later.values()])
+        numbers, is_word = self._notation.parse(text)
+        there = np.flatnonzero(is_word | ~np.isnan(numbers))
+        features = np.zeros(len(text), np.int64)
+        for cell in there:
+            category = text[cell].as_py() if is_word[cell] else None
+            features[cell] = self._draft.index(self.width, names[cell], category)
+        categories = Entries(rows, features, np.where(is_word, 1.0, np.nan), is_category=True)
+        return [Entries(rows, features, numbers), categories]

@@ -66,7 +66,7 @@ class TableConfig(Settings):
     headerless_target: int = -1
     """The default of `target` in a file without a header: 1 for the published HIGGS and SUSY."""
     task: Literal["auto", "classification", "regression"] = "auto"
-    """`auto` classifies text labels and up to 30 distinct whole numbers, and regresses the rest."""
+    """`auto` tells it from the first labels, and asks where they could be classes or amounts."""
     id: Column | None = None
     """A column that names each row, so that a later record can bring its label."""
     ignore: Columns = ()
@@ -77,12 +77,18 @@ class TableConfig(Settings):
     """Columns to read as categories, whatever they look like."""
     missing_markers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     """Values that mean missing, such as -200, beside the usual spellings."""
+    keep_labels: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Labels that are classes although they spell a missing value, such as NA."""
+    feature_budget: PositiveInt | None = None
+    """How many features get weights of their own, by default 100,000; later ones share."""
     format: Literal["delimited", "parquet", "jsonl", "libsvm", "arff"] | None = None
     """The file's format; by default told from its content."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"
     """The text encoding, such as cp1252 or utf-16; by default UTF-8."""
     separator: Annotated[str, AfterValidator(_one_character)] | None = None
     """What stands between cells: a character, `tab` or `space`; by default told from the file."""
+    quotes: bool | None = None
+    """Whether `"` encloses a cell or is a character like any other; by default told row by row."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark; by default told from the file."""
     header: bool | None = None

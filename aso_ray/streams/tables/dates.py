@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-DateKind = Literal["day_first", "month_first", "time"]
+DateKind = Literal["day_first", "month_first", "time", "month"]
 
 DAY = 86_400
 CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
@@ -24,11 +24,19 @@ _PART = rf"(\d{{1,4}}|(?:{'|'.join(MONTHS)})[a-z]*)(?:st|nd|rd|th)?"
 _DATE = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?" + r"[-/.,\s]+".join([_PART] * 3)
 TIME = re.compile(_TIME, re.ASCII)
 MOMENT = re.compile(rf"{_DATE}(?:(?:t|,?\s+){_TIME})?", re.ASCII)
+_YEAR, _MONTH = r"(?:19|20)\d\d", r"(0?[1-9]|1[0-2])"
+_NAME = rf"({'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+MONTH = re.compile(
+    rf"{_YEAR}[-/m]{_MONTH}|{_MONTH}[-/]{_YEAR}|{_NAME}[-/, ]+(?:{_YEAR}|\d\d)|{_YEAR}[-/ ]{_NAME}"
+)
 
 
 def parse_moment(text: str, kind: DateKind) -> float:
     """Seconds since 1970, or since midnight, on the clock as written. NaN if it is neither."""
-    found = (TIME if kind == "time" else MOMENT).fullmatch(" ".join(text.lower().split()))
+    text = " ".join(text.lower().split())
+    if kind == "month":
+        return _month_start(text)
+    found = (TIME if kind == "time" else MOMENT).fullmatch(text)
     if found is None:
         return math.nan
     hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
@@ -43,7 +51,7 @@ def parse_moment(text: str, kind: DateKind) -> float:
 
 def parse_moments(text: pa.Array, kind: DateKind) -> np.ndarray:
     """`parse_moment` of each cell, NaN for null."""
-    if kind != "time":
+    if kind in ("day_first", "month_first"):
         try:
             microseconds = pc.cast(pc.cast(text, pa.timestamp("us")), pa.int64())
             return np.floor(microseconds.to_numpy(zero_copy_only=False) / 1e6)
@@ -62,23 +70,27 @@ def best_readings(present: pa.Array) -> list[DateKind]:
     read = {kind: int(np.isfinite(moments[kind]).sum()) for kind in kinds}
     best = max(kinds, key=read.__getitem__)
     if 2 * read[best] <= len(distinct):
-        return []
+        # Nearly all, since seasons such as 2010-11 and 2012-13 look alike.
+        return ["month"] if np.isfinite(parse_moments(distinct, "month")).mean() > 0.9 else []
     tied = best == "day_first" and read["month_first"] == read[best]
     if tied and any(_order_matters(cell) for cell in distinct.to_pylist()):
         return ["day_first", "month_first"]
     return [best]
 
 
-def cycle_names(kind: DateKind) -> list[str]:
-    cycles = ["day"] if kind == "time" else CYCLES
-    return [f"{cycle} {wave}" for cycle in cycles for wave in ("sine", "cosine")]
+def cycle_names(column: str, kind: DateKind) -> list[str]:
+    return [f"{column} ({cycle} {wave})" for cycle in _cycles(kind) for wave in ("sine", "cosine")]
 
 
 def cycle_values(seconds: np.ndarray, kind: DateKind) -> list[np.ndarray]:
     """One array for each of `cycle_names`."""
-    periods = [DAY] if kind == "time" else CYCLES.values()
+    periods = [CYCLES[cycle] for cycle in _cycles(kind)]
     angles = [2 * np.pi * (seconds % period) / period for period in periods]
     return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+
+
+def _cycles(kind: DateKind) -> list[str]:
+    return {"time": ["day"], "month": ["year"]}.get(kind, list(CYCLES))
 
 
 def _order_matters(cell: str) -> bool:
@@ -95,5 +107,16 @@ def _days(first: str, second: str, third: str, kind: DateKind) -> int:
     if len(year) not in (2, 4):
         raise ValueError(year)
     century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
-    month_number = MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
-    return date(century + int(year), month_number, int(day)).toordinal() - EPOCH
+    return date(century + int(year), _month_number(month), int(day)).toordinal() - EPOCH
+
+
+def _month_number(month: str) -> int:
+    return MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+
+
+def _month_start(text: str) -> float:
+    """In 1970, since only its place in the year is used."""
+    found = MONTH.fullmatch(text)
+    if found is None:
+        return math.nan
+    return (_month_number(next(filter(None, found.groups()))) - 1) * CYCLES["year"] / 12

@@ -1,17 +1,23 @@
 """CSV, TSV and columns aligned with spaces."""
 
+import csv
+import logging
+from functools import partial
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from aso_ray.errors import InputError
 from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.dialect import SAMPLE_ROWS, Dialect, sniff
 from aso_ray.streams.tables.source import Cells, Column, Layout
-from aso_ray.streams.tables.text import Chunk, TextFile
+from aso_ray.streams.tables.text import MAX_LINE_CHARACTERS, Chunk, TextFile
 from aso_ray.streams.tables.text_source import TextSource
+
+logger = logging.getLogger(__name__)
 
 
 class DelimitedSource(TextSource):
@@ -29,14 +35,18 @@ class DelimitedSource(TextSource):
         numbers = [str(index) for index in range(len(dialect.names))]
         self._arrow_options = (
             pa.csv.ReadOptions(column_names=numbers, use_threads=False, block_size=1 << 30),
-            pa.csv.ParseOptions(delimiter=dialect.separator, quote_char=dialect.quote),
-            pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(numbers, pa.string()),
-                null_values=["", "NA", "?"],
-                strings_can_be_null=True,
+            pa.csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=dialect.quotes is not False and dialect.quote,
             ),
         )
-        self._width = max(self._kept.values(), default=0) + 1
+        self._as_text = pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(numbers, pa.string()),
+            null_values=["", "NA", "?"],
+            strings_can_be_null=True,
+        )
+        self._width = max(dialect.width, 1)
+        self._heading_words = pa.array(chain(*dialect.heading), pa.string())
 
     def split(self, chunk: Chunk) -> Cells:
         return self._split_with_arrow(chunk) or self._split_with_csv(chunk)
@@ -54,7 +64,7 @@ class DelimitedSource(TextSource):
         if not self._is_regular(chunk.data):
             return None
         try:
-            table = pa.csv.read_csv(pa.py_buffer(chunk.data), *self._arrow_options)
+            table = pa.csv.read_csv(pa.py_buffer(chunk.data), *self._arrow_options, self._as_text)
         except pa.ArrowInvalid:
             return None
         overflows = any(column.null_count < len(table) for column in table.columns[self._width :])
@@ -64,7 +74,24 @@ class DelimitedSource(TextSource):
         columns = {
             name: Column(table.column(index).chunk(0), rows) for name, index in self._kept.items()
         }
-        return Cells(chunk.line_numbers, columns, {})
+        if self._may_hold_heading(table):
+            return None
+        return Cells(chunk.line_numbers, columns, {}, as_written=partial(self._as_written, chunk))
+
+    def _may_hold_heading(self, table: pa.Table) -> bool:
+        """Whether the last column has a word of the header, as its copies do."""
+        if not len(self._heading_words):
+            return False
+        cells = pc.ascii_trim_whitespace(table.column(self._width - 1).chunk(0))
+        return bool(pc.is_in(cells, self._heading_words).true_count)
+
+    def _as_written(self, chunk: Chunk, name: str) -> pa.Array:
+        number = str(self._kept[name])
+        as_text = pa.csv.ConvertOptions(
+            column_types={number: pa.string()}, include_columns=[number]
+        )
+        table = pa.csv.read_csv(pa.py_buffer(chunk.data), *self._arrow_options, as_text)
+        return table.column(0).chunk(0)
 
     def _split_with_csv(self, chunk: Chunk) -> Cells:
         faults: dict[int, str] = {}
@@ -76,8 +103,16 @@ class DelimitedSource(TextSource):
             for before, group in enumerate(groups, chunk.lines_before)
         )
         numbers, cells = [], []
-        for first_line, last_line, row in records:
-            if len(row) < self._width or "".join(row[self._width :]).strip():
+        heading = self._dialect.heading
+        openers = {"", *chain(*heading)}
+        for record in records:
+            first_line, last_line, row = record
+            words = record.words if heading and row[0].strip() in openers else None
+            if words in heading:
+                continue
+            if words and sorted(words) == sorted(heading[0]):
+                faults[first_line] = "has the header's columns in another order: reorder that part"
+            elif not self._dialect.fits(row):
                 faults[first_line] = (
                     f"has {len(row)} cells, and the table has {self._width} columns"
                 )
@@ -93,6 +128,7 @@ class DelimitedSource(TextSource):
 
 
 def open_delimited(file: TextFile, config: TableConfig) -> DelimitedSource:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     most_lines = SAMPLE_ROWS + (config.skip_lines or 0)
     while True:
         faults: dict[int, str] = {}
@@ -103,6 +139,8 @@ def open_delimited(file: TextFile, config: TableConfig) -> DelimitedSource:
             ):
                 raise InputError(f"{file.name}, line {line}: {fault}")
         if dialect:
+            for units in dialect.heading[1:]:
+                logger.info(f"{file.name}: skipped the units below the header: {', '.join(units)}")
             return DelimitedSource(file, dialect)
         if file.chunk.last_line > most_lines or not file.extend_head():
             raise InputError(

@@ -1,6 +1,7 @@
 """Gathering feature values, column by column, into rows."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numba import boolean, float64, int32, int64, njit, types, void
@@ -8,20 +9,41 @@ from numba import boolean, float64, int32, int64, njit, types, void
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.streams.tables.vocabulary import Vocabulary
 
+DRAFT_BYTES = 32 << 20
+FEATURE_BYTES = 250
+Item = TypeVar("Item")
 
-class Draft(Vocabulary):
+
+class Draft:
     """Indices in the order of parsing, before rows are shuffled, hidden or found to be bad."""
 
     def __init__(self) -> None:
-        super().__init__("classification")
+        self.labels = Vocabulary("classification")
+        self.features: list[tuple[str, str | None]] = []
+        """Each column, and its category as it is spelled."""
         self.ordinals: list[int] = []
         """For each feature, its column's place among the feature columns."""
+        self.numbered: dict[int, int] = {}
+        """A short cut from LIBSVM's indices."""
+        self.clearings = self._bytes = 0
+        self._indices: dict[tuple[str, str | None], int] = {}
 
     def index(self, ordinal: int, column: str, category: str | None = None) -> int:
-        index = self.feature_index(column, category)
-        if index == len(self.ordinals):
+        feature = column, category
+        index = self._indices.setdefault(feature, len(self.features))
+        if index == len(self.features):
+            self.features.append(feature)
             self.ordinals.append(ordinal)
+            self._bytes += FEATURE_BYTES + len(category or column)
         return index
+
+    def bounded(self, blocks: Iterator[Item]) -> Iterator[Item]:
+        """Forgets its features when they take too much room, so no block may be kept for later."""
+        for block in blocks:
+            yield block
+            if self._bytes > DRAFT_BYTES:
+                self.features, self.ordinals, self.numbered, self._indices = [], [], {}, {}
+                self.clearings, self._bytes = self.clearings + 1, 0
 
 
 class Entries(NamedTuple):

@@ -1,6 +1,7 @@
 """JSON Lines: an object on each line, with any keys."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +18,7 @@ from aso_ray.streams.tables.text_source import TextSource
 # Numbers stay text, to be read by the same rules as in every other format.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 LARGEST_EXACT = 2.0**53
+_KEY = re.compile(rb'"[^"]*"\s*:')
 
 
 class JsonLinesSource(TextSource):
@@ -62,6 +64,8 @@ class JsonLinesSource(TextSource):
 def _split_with_arrow(chunk: Chunk) -> Cells | None:
     if np.any(np.frombuffer(chunk.data, np.uint8)[chunk.line_ends - 2] != ord("}")):
         return None
+    if _has_too_many_keys(chunk):
+        return None
     try:
         table = _read_with_arrow(chunk.data, None)
         if any(map(pa.types.is_timestamp, table.schema.types)):  # Dates have rules of their own.
@@ -77,6 +81,13 @@ def _split_with_arrow(chunk: Chunk) -> Cells | None:
     if len(table) != len(chunk.line_ends):
         return None
     return Cells(chunk.line_numbers, dict(zip(names, columns, strict=True)), {})
+
+
+def _has_too_many_keys(chunk: Chunk) -> bool:
+    """Arrow makes a cell for every key on every line, which for ever new keys takes gigabytes."""
+    ends = chunk.line_ends
+    sample = b"".join(map(chunk.data.__getitem__, map(slice, ends[:-1:64], ends[1::64])))
+    return len(set(_KEY.findall(sample))) * len(ends) > len(chunk.data)
 
 
 def _read_with_arrow(data: bytes, schema: pa.Schema | None) -> pa.Table:

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aso_ray.streams.tables.vocabulary import LARGEST_VALUE, fold
+from aso_ray.streams.tables.spelling import fold
 
+LARGEST_VALUE = float(np.finfo(np.float32).max)
 MISSING = ("", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>", "\\n")
 # Among text these may be real categories or classes.
 MISSING_AMONG_NUMBERS = (
@@ -16,7 +17,8 @@ MISSING_AMONG_NUMBERS = (
     *("#div/0!", "#value!", "#num!", "#null!"),
 )
 
-_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
+_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_FRACTION = re.compile(r"\s*[-+]?[0-9]{1,30}\.[0-9]+\s*")
 _SIGNS = "[ \u00a0\u202f]?[$€£¥₹%][ \u00a0\u202f]?"
 _GROUP_MARKS = " '’\u00a0\u202f"
 # A digit or two too many or too few after a mark shows that it does not group thousands.
@@ -72,11 +74,19 @@ class Notation:
         self._missing_words = pa.array([*MISSING, *MISSING_AMONG_NUMBERS, *markers])
         plain = [marker.replace(",", ".") for marker in markers]
         self._missing_numbers = np.array(
-            [float(marker) for marker in plain if re.match(_PLAIN + "|^[-+]?inf$", marker)]
+            [float(marker) for marker in plain if re.match(_PLAIN, marker)]
         )
 
     def is_missing_text(self, text: str) -> bool:
-        return fold(text) in self._missing_text
+        if self.markers or not text.isascii():
+            return fold(text) in self._missing_text
+        return text.strip().lower() in self._missing_text  # The same, and quicker.
+
+    def fraction(self, text: str) -> float | None:
+        """The number, if it is written as digits around the decimal mark."""
+        if self.decimal in text and _FRACTION.fullmatch(text := text.replace(self.decimal, ".")):
+            return float(text)
+        return None
 
     def present(self, text: pa.Array) -> pa.Array:
         """The cells that no spelling of missing covers, trimmed."""
@@ -85,10 +95,13 @@ class Notation:
 
     def looks_like_numbers(self, present: pa.Array) -> np.ndarray:
         """Also true of what cannot be read, such as `12 kg`: better refused than a category."""
-        return ~self.parse(present)[1] | matches(present, _WITH_UNIT + "|^[-+]?(?i:inf)$")
+        return ~self.parse(present)[1] | matches(present, _WITH_UNIT)
 
-    def parse(self, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers, NaN where missing or bad, and a mask of the bad ones."""
+    def parse(self, values: pa.Array, finite: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers, NaN where missing or bad, and a mask of the bad ones.
+
+        An infinity, which a division by zero leaves, is missing unless they must be `finite`.
+        """
         try:
             plain = self.decimal == "." or not is_text(values)
             numbers = to_floats(values) if plain else self._parse_written(values)
@@ -97,7 +110,9 @@ class Notation:
         if len(self._missing_numbers):
             numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
         bad = np.abs(numbers) > LARGEST_VALUE
-        return np.where(bad, np.nan, numbers) if bad.any() else numbers, bad
+        if not bad.any():
+            return numbers, bad
+        return np.where(bad, np.nan, numbers), bad if finite else bad & np.isfinite(numbers)
 
     def _parse_written(self, text: pa.Array) -> np.ndarray:
         """What is no number comes back as a number that is too large."""

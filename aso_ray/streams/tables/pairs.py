@@ -12,7 +12,8 @@ from aso_ray.streams.tables.entries import Draft, Entries, assemble
 from aso_ray.streams.tables.numbers import Notation
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.streams.tables.source import Cells
-from aso_ray.streams.tables.vocabulary import MAX_FEATURES
+
+MAX_FILLED = 1_000_000
 
 
 class PairEncoder:
@@ -26,7 +27,6 @@ class PairEncoder:
         self._most, self._ignored = config.features, [int(column) for column in config.ignore]
         self._notation, self._draft = notation, draft
         self._first_index: int | None = None
-        self._features: dict[int, int] = {}
         self.width = config.features or 0
 
     def state(self) -> dict[str, Any]:
@@ -45,10 +45,10 @@ class PairEncoder:
 
     def leading_features(self, columns: int) -> list[int]:
         columns = min(columns, self._most or columns)
-        if columns > MAX_FEATURES:
+        if columns > MAX_FILLED:
             raise InputError(
                 f"data.missingness: cannot fill in the zeros of {columns:,} features: "
-                f"keep at most {MAX_FEATURES:,} with data.features"
+                f"keep at most {MAX_FILLED:,} with data.features"
             )
         indices = np.arange(columns) + (self._first_index or 0)
         return self._features_of(indices[~np.isin(indices, self._ignored)]).tolist()
@@ -85,8 +85,9 @@ class PairEncoder:
     def _features_of(self, indices: np.ndarray) -> np.ndarray:
         encoded = pa.array(indices).dictionary_encode()
         distinct = encoded.dictionary.to_numpy()
-        features = np.array(list(map(self._features.get, distinct.tolist(), repeat(-1))), np.int64)
+        known = self._draft.numbered
+        features = np.array(list(map(known.get, distinct.tolist(), repeat(-1))), np.int64)
         first, new = self._first_index or 0, np.flatnonzero(features < 0)
         for place, index in zip(new.tolist(), distinct[new].tolist(), strict=True):
-            features[place] = self._features[index] = self._draft.index(index - first, str(index))
+            features[place] = known[index] = self._draft.index(index - first, str(index))
         return features[encoded.indices.to_numpy()]

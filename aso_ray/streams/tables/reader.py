@@ -9,17 +9,19 @@ import pyarrow as pa
 
 from aso_ray.errors import InputError
 from aso_ray.streams.base import Position
-from aso_ray.streams.tables.columns import SAMPLE_CELLS, ColumnEncoder
+from aso_ray.streams.tables.columns import ColumnEncoder
 from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.entries import Draft, assemble
 from aso_ray.streams.tables.formats import open_source
-from aso_ray.streams.tables.labels import LabelEncoder, guess_task
+from aso_ray.streams.tables.kinds import SAMPLE_CELLS
+from aso_ray.streams.tables.labels import LabelEncoder
 from aso_ray.streams.tables.libsvm import LABEL
 from aso_ray.streams.tables.numbers import Notation, guess_decimal, is_text
 from aso_ray.streams.tables.pairs import PairEncoder
 from aso_ray.streams.tables.roles import assign_roles
 from aso_ray.streams.tables.rows import NO_ID, Rows, hash_id
 from aso_ray.streams.tables.source import Cells
+from aso_ray.streams.tables.task import guess_task
 from aso_ray.streams.tables.vocabulary import Task
 
 MALFORMED_ROWS_LOGGED = 10
@@ -58,8 +60,8 @@ class Reader:
             notation = Notation(
                 config.decimal or self._guess_decimal(first), config.missing_markers
             )
-            task = earlier["task"] if earlier else self._choose_task(first, notation)
-            self._adopt({**(earlier or {}), "task": task, "decimal": notation.decimal})
+            told = earlier or self._choose_task(first, notation) | {"is_new": True}
+            self._adopt(told | {"decimal": notation.decimal})
             self.encoder.meet(first)
         except BaseException:
             self.source.close()
@@ -68,7 +70,7 @@ class Reader:
     def schema(self) -> dict[str, Any]:
         """All that was told from the data, which more data must not change."""
         told = {"target": self._roles.target, "task": self.task, "decimal": self._decimal}
-        return told | self.encoder.state()
+        return told | self._labels.state() | self.encoder.state()
 
     def seek(self, schema: dict[str, Any], place: Position | None) -> None:
         """Without a `place`, it stays where it is."""
@@ -104,12 +106,13 @@ class Reader:
         self._decimal = schema["decimal"]
         self.draft = Draft()
         notation = Notation(self._decimal, config.missing_markers)
-        guessed = config.task == "auto" and roles.target not in roles.categories
-        self._labels = LabelEncoder(roles.target, self.task, guessed, notation, self.draft)
+        if roles.target in roles.categories:
+            schema = schema | {"task_guessed": False}
+        self._labels = LabelEncoder(config, roles.target, schema, notation, self.draft, self.source)
         self.encoder = (
             PairEncoder(config, notation, self.draft)
             if self._sparse
-            else ColumnEncoder(config, roles, notation, self.draft, self.source.name)
+            else ColumnEncoder(config, roles, notation, self.draft, self.source)
         )
         self.encoder.restore(schema)
 
@@ -139,16 +142,18 @@ class Reader:
             )
         return decimal
 
-    def _choose_task(self, first: Cells, notation: Notation) -> Task:
+    def _choose_task(self, first: Cells, notation: Notation) -> dict[str, Any]:
         target = self._roles.target
         labels = first.columns.get(target)
         if labels and pa.types.is_nested(labels.values.type):
             raise InputError(f"data.target: column {target!r} holds {labels.values.type}")
         if self._config.task != "auto":
-            return self._config.task
-        if labels is None or target in self._roles.categories:
-            return "classification"
-        return guess_task(labels.values, notation, f"{self.source.name}, column {target!r}")
+            return {"task": self._config.task}
+        if target in self._roles.categories:
+            return {"task": "classification"}
+        values = labels.values if labels else pa.nulls(0)
+        where = f"{self.source.name}, column {target!r}"
+        return guess_task(values, notation, self.source.live, where)
 
     def _ids(self, cells: Cells) -> np.ndarray | None:
         if self._roles.id is None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 
 import numpy as np
+
+from aso_ray.streams.tables.spelling import stable_hash
 
 NO_ID = -1
 
@@ -106,4 +107,4 @@ def hash_id(name: object) -> int:
         return NO_ID
     if text.isdecimal() and len(text) < 19:
         return int(text)
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest()) >> 1
+    return stable_hash(text) >> 1

@@ -39,6 +39,8 @@ class Cells:
     faults: dict[int, str]
     """What is wrong, by line. A line that could not be split has a fault and no row."""
     pairs: Pairs | None = None
+    as_written: Callable[[str], pa.Array] | None = None
+    """Gives a column's text, where the source has made nulls of `NA` and the like for speed."""
 
     def reject(self, column: Column, bad: np.ndarray, where: str, why: str) -> None:
         """Record a fault for each of the column's cells where the mask `bad` is true."""

@@ -81,7 +81,7 @@ class TableStream(Stream):
         self.length = min((it for it in (reader.length, limit) if it is not None), default=None)
         sparse = isinstance(reader.encoder, PairEncoder)
         self.absent_is_zero = sparse and not config.missingness.simulated
-        self.vocabulary = Vocabulary(reader.task)
+        self.vocabulary = Vocabulary(reader.task, config.feature_budget)
         if earlier:
             self.vocabulary.extend(earlier["vocabulary"])
         self._extent: Extent | None = None
@@ -169,6 +169,8 @@ class TableStream(Stream):
         self._block, self._cursor = Block(Rows.empty(), np.empty(0, np.int64)), 0
 
         blocks = reader.blocks()
+        if not (self._config.shuffle or self._shuffled):
+            blocks = reader.draft.bounded(blocks)
         if self._config.shuffle:
             blocks = _shuffle(blocks, derive(self._seed, SHUFFLE))
         if self._limit is not None:
@@ -223,7 +225,7 @@ class TableStream(Stream):
             return Extent(self._limit or 0, encoder.width)
         survey = Reader(config, self._reader.schema())
         with closing(survey.source):
-            blocks = survey.blocks()
+            blocks = survey.draft.bounded(survey.blocks())
             if self._limit is not None and not config.shuffle:
                 blocks = _first_rows(blocks, self._limit)
             rows = sum(len(block.rows) for block in blocks)

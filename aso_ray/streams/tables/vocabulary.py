@@ -1,28 +1,34 @@
 """The names behind feature and class indices."""
 
+import logging
 import math
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from aso_ray.errors import InputError
+from aso_ray.streams.tables.mappings import ValueReader, amount, column_order, is_missing_class
+from aso_ray.streams.tables.numbers import LARGEST_VALUE
 from aso_ray.streams.tables.rows import Rows
+from aso_ray.streams.tables.spelling import fold, stable_hash
 
-MAX_FEATURES = 1_000_000
-MAX_CATEGORIES = 100_000
+# The learner's arrays double, so these keep one endless column under 2**15 features and a whole
+# table under 2**17.
+FEATURE_BUDGET = 100_000
+COLUMN_SHARE = 0.2
+SHARED_SLOTS = 12_000
+"""For categories, and as many for numbers, which are scaled otherwise."""
+SHARED = "(shared)"
 MAX_CLASSES = 10_000
-LARGEST_VALUE = float(np.finfo(np.float32).max)
 
 Task = Literal["classification", "regression"]
 Label = str | int | float | bool
 Row = Mapping[Any, Any]
 PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32})
-TEXTS = str, bool, np.bool_
+logger = logging.getLogger(__name__)
 
 
 class Feature(NamedTuple):
@@ -35,90 +41,87 @@ class Feature(NamedTuple):
         return self.column if self.category is None else f"{self.column}={self.category}"
 
 
-def fold(name: Label) -> str:
-    """What spellings of one class or category share: ` Yes` and `yes`; `+1`, `1` and `1.0`."""
-    return _fold_text(str(name))
-
-
-@lru_cache(maxsize=4096)
-def _fold_text(text: str) -> str:
-    text = text.strip().casefold()
-    with suppress(ValueError):
-        number = float(text)
-        if abs(number) < 2**53 and "_" not in text:
-            return str(int(number)) if number.is_integer() else repr(number)
-    return text
-
-
 class Vocabulary:
-    """Gives each feature and class the next free index when it is first asked for."""
+    """Gives each feature and class the next free index when it is first asked for.
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    Past the `budget`, or a column's share of it, new features are hashed to shared slots.
+    """
+
+    def __init__(self, task: Task, budget: int | None = None) -> None:
+        self.task, self._budget = task, budget
         self.features: list[Feature] = []
         self.classes: list[Label] = []
         """Each as it was first spelled."""
+        self.shares_slots = False
         self._feature_indices: dict[tuple[str, str | None], int] = {}
         self._class_indices: dict[str, int] = {}
         self._category_counts: Counter[str] = Counter()
         self._is_category = bytearray()
+        self._values = ValueReader()
         self._number_columns: dict[Any, int] = {}
         """A short cut from a plain row's keys, as they are, to their features."""
+        self._last_plain: tuple[tuple[Any, ...], list[Any], list[int]] = (), [], []
+        """The last plain row's keys as they came, then in order, and their features."""
 
     def feature_index(self, column: str, category: Label | None = None) -> int:
-        key = column, None if category is None else fold(category)
-        index = self._feature_indices.get(key)
-        return self._add_feature(Feature(*key)) if index is None else index
+        index = self._known_feature(column, category)
+        if index is None:
+            feature = self._feature_for(column, category)
+            index = self._feature_indices.get(feature)
+        if index is None:
+            if feature.column != column and not self.shares_slots:
+                logger.warning(
+                    f"column {column!r} has reached data.feature_budget: what is new in it now "
+                    "shares weights. Leave out a column of ids with data.ignore"
+                )
+            index = self._add_feature(feature)
+        return index
+
+    def known_class(self, label: Label) -> int | None:
+        index = self._class_indices.get(_plain(label))
+        return self._class_indices.get(fold(label)) if index is None else index
 
     def class_index(self, label: Label) -> int:
-        key = fold(label)
-        if key not in self._class_indices:
-            if len(self.classes) == MAX_CLASSES:
-                raise InputError(
-                    f"the label has more than {MAX_CLASSES:,} classes: "
-                    "check data.target, or set data.task=regression"
-                )
-            self._class_indices[key] = len(self.classes)
-            self.classes.append(label)
-        return self._class_indices[key]
+        index = self.known_class(label)
+        if index is None and len(self.classes) >= MAX_CLASSES:
+            raise InputError(f"the label {label!r} is one more than {MAX_CLASSES:,} classes")
+        return self._add_class(label) if index is None else index
 
     def entries(self, row: Row, grow: bool) -> tuple[list[int], list[float]]:
-        """Features and values. Text and booleans are categories; None, NaN and "" are missing.
+        """Features and values, in the order of the columns' names. Do not write to them.
 
         Without `grow`, features that are not yet known are left out.
         """
-        values, known = list(row.values()), self._number_columns
-        if PLAIN_NUMBERS.issuperset(map(type, values)):
-            try:  # The usual row, of known and finite numbers, needs no loop in Python.
+        keys, known = tuple(row), self._number_columns
+        if keys == self._last_plain[0]:
+            _, columns, features = self._last_plain
+        else:
+            columns = sorted(keys, key=column_order)
+            features = list(map(known.get, columns))  # type: ignore[arg-type]
+            if None not in features:
+                self._last_plain = keys, columns, features
+        values = [row[column] for column in columns]
+        if keys == self._last_plain[0] and PLAIN_NUMBERS.issuperset(map(type, values)):
+            try:  # The usual row, of known and finite numbers, needs no more than this.
                 if math.hypot(*values) <= LARGEST_VALUE:
-                    return list(map(known.__getitem__, row)), values
-            except (KeyError, OverflowError):
+                    return features, values
+            except OverflowError:
                 pass
-        features, values = [], []
-        for column, value in row.items():
-            usual = type(value) in PLAIN_NUMBERS and abs(value) <= LARGEST_VALUE
-            index = known.get(column) if usual else None
-            if index is None:
-                if _is_missing(value):
-                    continue
-                category = isinstance(value, TEXTS)
-                name = str(column), fold(value) if category else None
-                if not grow and name not in self._feature_indices:
-                    continue
-                index = self.feature_index(*name)
-                value = 1.0 if category else _number(value, column)
-                if not category:
-                    known[column] = index
-            features.append(index)
-            values.append(value)
-        return features, values
+        found: dict[int, float] = {}
+        for column, index, value in zip(columns, features, values, strict=True):
+            if index is not None and type(value) in PLAIN_NUMBERS and abs(value) <= LARGEST_VALUE:
+                found[index] = value
+            else:
+                self._read_value(column, value, grow, found)
+        return list(found), list(found.values())
 
     def label_number(self, label: Any) -> float:
         """A class's index or an amount, and NaN for a missing label."""
-        if _is_missing(label):
-            return math.nan
         if self.task == "regression":
-            return _number(label, "the label")
+            plain = type(label) in PLAIN_NUMBERS and abs(label) <= LARGEST_VALUE
+            return float(label) if plain else amount(label)
+        if is_missing_class(label):
+            return math.nan
         return self.class_index(label.item() if isinstance(label, np.generic) else label)
 
     def encode(
@@ -149,42 +152,70 @@ class Vocabulary:
             "task": self.task,
             "features": [list(feature) for feature in self.features[:features]],
             "classes": self.classes[:classes],
-        }
+        } | ({"budget": self._budget} if self._budget else {})
 
     def extend(self, saved: Mapping[str, Any]) -> None:
-        """Take in the features and classes of `to_json`, in their order."""
-        for column, category in saved["features"]:
-            self.feature_index(column, category)
+        """Take in the features and classes of `to_json`, in their order, whatever the budget.
+
+        A model has weights for each, so two saved names stay apart even where `fold` joins them.
+        """
+        self._budget = self._budget or saved.get("budget")
+        for feature in map(Feature._make, saved["features"]):
+            index = self._feature_indices.get(feature)
+            if index is None or self.features[index] != feature:
+                index = self._add_feature(feature)
+            if feature.category is not None:
+                self._feature_indices.setdefault((feature.column, fold(feature.category)), index)
         for label in saved["classes"]:
-            self.class_index(label)
+            index = self._class_indices.get(_plain(label))
+            if index is None or _plain(self.classes[index]) != _plain(label):
+                self._add_class(label)
+
+    def _read_value(self, column: Any, value: Any, grow: bool, found: dict[int, float]) -> None:
+        """Of two features in one slot, the first counts."""
+        for name, category, number in self._values.read(str(column), value, grow):
+            index = (
+                self.feature_index(name, category) if grow else self._known_feature(name, category)
+            )
+            if index is None:
+                index = self._feature_indices.get(self._feature_for(name, category))
+            if index is not None:
+                found.setdefault(index, number)
+                if category is None and self.features[index].column == str(column):
+                    self._number_columns[column] = index
+
+    def _known_feature(self, column: str, category: Label | None) -> int | None:
+        if category is None:
+            return self._feature_indices.get((column, None))
+        index = self._feature_indices.get((column, _plain(category)))
+        return self._feature_indices.get((column, fold(category))) if index is None else index
+
+    def _feature_for(self, column: str, category: Label | None) -> Feature:
+        """For one that is not known: its own while there is room, and then a shared slot."""
+        feature = Feature(column, None if category is None else fold(category))
+        budget = self._budget or FEATURE_BUDGET
+        column_is_full = self._category_counts[column] >= budget * COLUMN_SHARE
+        if len(self.features) < budget and (category is None or not column_is_full):
+            return feature
+        slot = str(stable_hash(str(feature)) % SHARED_SLOTS)
+        return Feature(f"{SHARED} {slot}") if category is None else Feature(SHARED, slot)
 
     def _add_feature(self, feature: Feature) -> int:
-        if len(self.features) == MAX_FEATURES:
-            raise InputError(
-                f"the table has more than {MAX_FEATURES:,} features: "
-                "keep fewer with data.features or data.ignore"
-            )
         if feature.category is not None:
-            if self._category_counts[feature.column] == MAX_CATEGORIES:
-                raise InputError(
-                    f"column {feature.column!r} has more than {MAX_CATEGORIES:,} categories: "
-                    "leave it out with data.ignore, or name it as data.id"
-                )
             self._category_counts[feature.column] += 1
+        self.shares_slots |= feature.column.startswith(SHARED)
         self._feature_indices[feature] = len(self.features)
         self.features.append(feature)
         self._is_category.append(feature.category is not None)
         return len(self.features) - 1
 
+    def _add_class(self, label: Label) -> int:
+        self._class_indices[_plain(label)] = len(self.classes)
+        self._class_indices.setdefault(fold(label), len(self.classes))
+        self.classes.append(label)
+        return len(self.classes) - 1
 
-def _is_missing(value: Any) -> bool:
-    return value is None or value != value or value == ""
 
-
-def _number(value: Any, column: object) -> float:
-    try:
-        if abs(number := float(value)) <= LARGEST_VALUE:
-            return number
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"{column}: {value!r} is not a finite number")
+def _plain(name: Label) -> str:
+    """Looked up before `fold`, which is slower, and may join names that `extend` keeps apart."""
+    return str(name).strip().casefold()
