@@ -67,9 +67,11 @@ def frame_numbers(frames):
     return np.round((frames.mean(axis=(1, 2, 3)) + 1) / 4).astype(int).tolist()
 
 
-def write_video(path, frames, codec="mpeg4", pixels="yuv420p", rate=25, aspect=None, turn=0):
+def write_video(
+    path, frames, codec="mpeg4", pixels="yuv420p", rate=25, aspect=None, turn=0, start=0, **options
+):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=rate)
         encoder = stream.codec_context
         encoder.height, encoder.width = frames[0].shape[:2]
@@ -78,8 +80,10 @@ def write_video(path, frames, codec="mpeg4", pixels="yuv420p", rate=25, aspect=N
             encoder.sample_aspect_ratio = Fraction(aspect)
         if turn:
             stream.set_display_rotation(turn)
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame))))
+        for number, picture in enumerate(frames, start * rate):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture))
+            frame.pts = number
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
 

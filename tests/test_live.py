@@ -3,9 +3,13 @@ import signal
 import stat
 import subprocess
 import time
+import traceback
 from contextlib import closing, suppress
+from http.client import parse_headers
 from http.server import BaseHTTPRequestHandler
+from socketserver import StreamRequestHandler
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -23,11 +27,14 @@ from tests.support import (
     wait_for,
     write_video,
 )
+from tests.video.footage import B_FRAMES, NOISE, damage, read_all
+
+SMALL = FrameFormat(16, 12)
 
 
-def camera(connections):
+def camera(connections, down_at_first=0):
     """An MJPEG camera that hangs up after 40 frames, and is down after so many connections."""
-    remaining = iter(range(connections))
+    remaining = iter([None] * down_at_first + [*range(connections)])
 
     class Camera(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -77,6 +84,103 @@ def test_a_recording_behind_a_url_loses_nothing_and_ends(tmp_path):
     with serve_folder(tmp_path) as url:
         summary = train("demo", tmp_path / "run", f"data.path={url}/a.mkv")
     assert (summary["samples"], summary["dropped_frames"]) == (60, 0)
+
+
+def test_a_resume_waits_for_a_camera_that_is_down():
+    position = {"dropped_frames": 3, "reconnections": 0}
+    with camera(1, 2) as url, closing(LiveStream(url, SMALL, 99, 60)) as stream:
+        stream.seek(position)
+        assert not stream.wait(0)
+        assert frame_numbers(stream.read(1)) == [0]
+        assert stream.facts()["dropped_frames"] == 3
+    with camera(0) as url, closing(LiveStream(f"{url}/hunter2", SMALL, 99, 0.1)) as stream:
+        stream.seek(position)
+        with pytest.raises(RunError, match=r"has been down .*5XX") as raised:
+            stream.read(1)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+def recording(data, *cuts, sized=True):
+    """Serves `data`, breaking off the first connections after so many bytes."""
+    remaining = iter(cuts)
+
+    class Recording(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            if sized:
+                self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            with suppress(ConnectionError):
+                self.wfile.write(data[: next(remaining, None)])
+
+    return serve(Recording)
+
+
+def drain(stream):
+    blocks = [stream.read(16)]
+    while len(blocks[-1]):
+        blocks.append(stream.read(16))
+        assert len(blocks) < 999, "it does not end"
+    return np.concatenate(blocks)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.ts", "a.h264"])
+def test_a_recording_that_is_cut_or_resumed_gives_each_frame_once(tmp_path, name):
+    video = write_video(tmp_path / name, NOISE, "libx264", **B_FRAMES)
+    data, whole = video.read_bytes(), read_all(video)
+    with recording(data, len(data) // 2) as url:
+        with closing(LiveStream(url, SMALL, 8, 60)) as stream:
+            np.testing.assert_array_equal(drain(stream), whole)
+            assert stream.facts() == {"dropped_frames": 0, "reconnections": 1}
+        with closing(LiveStream(url, SMALL, 8, 60)) as stream:
+            first = stream.read(5)
+            position = stream.position()
+            stream.read(3)  # as an actor that is lost takes them with it
+            stream.seek(position)
+            np.testing.assert_array_equal(np.concatenate([first, drain(stream)]), whole)
+    other = write_video(tmp_path / name, NOISE[::-1], "libx264")
+    with recording(other.read_bytes()) as url, closing(LiveStream(url, SMALL, 8, 60)) as stream:
+        stream.seek(position)
+        assert len(drain(stream)) == len(NOISE)
+
+
+def test_a_damaged_or_truncated_recording_ends(tmp_path):
+    video = damage(write_video(tmp_path / "a.mkv", NOISE, "libx264"), 20)
+    data = video.read_bytes()
+    with recording(data) as url, closing(LiveStream(url, SMALL, 8, 60)) as stream:
+        assert (len(drain(stream)), stream.facts()["damaged_frames"]) == (len(NOISE) - 1, 1)
+    video.write_bytes(data[: len(data) // 2])
+    with recording(video.read_bytes()) as url, closing(LiveStream(url, SMALL, 8, 60)) as stream:
+        np.testing.assert_array_equal(drain(stream), read_all(video))
+
+
+def test_a_damaged_packet_costs_a_camera_one_frame(tmp_path):
+    video = write_video(tmp_path / "a.mkv", NOISE, "libx264", live="1")
+    data = damage(video, 20).read_bytes()
+    with recording(data, sized=False) as url, closing(LiveStream(url, SMALL, 999, 60)) as stream:
+        frames = [stream.read(1)[0] for _ in range(len(NOISE) - 1)]
+        np.testing.assert_array_equal(frames, read_all(video))
+        assert stream.facts()["damaged_frames"] == 1
+
+
+def test_rtsp_asks_for_tcp_first():
+    transports = []
+    description = "v=0\r\ns=camera\r\nm=video 0 RTP/AVP 26\r\na=control:track\r\n"
+
+    class Rtsp(StreamRequestHandler):
+        def handle(self):
+            while method := self.rfile.readline().partition(b" ")[0]:
+                headers = parse_headers(self.rfile)
+                if method == b"SETUP":
+                    transports.append(headers["Transport"])
+                    return
+                body = description if method == b"DESCRIBE" else ""
+                head = f"RTSP/1.0 200 OK\r\nCSeq: {headers['CSeq']}\r\nContent-Length: {len(body)}"
+                self.wfile.write(f"{head}\r\n\r\n{body}".encode())
+
+    with serve(Rtsp) as url, pytest.raises(InputError, match="no video comes"):
+        LiveStream(url.replace("http", "rtsp"), SMALL, 8, 60).ready()
+    assert transports[0].startswith("RTP/AVP/TCP")
 
 
 def test_a_silent_pipe_can_be_stopped_and_goes_on_with_what_comes_next(tmp_path):

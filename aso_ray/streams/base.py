@@ -41,6 +41,10 @@ class Stream(ABC):
         """Move a fresh stream past what `position` has seen. Raises InputError if that cannot be
         told from what is new."""
 
+    def is_at(self, position: Position) -> bool:
+        """Whether it has handed out just the samples that came before `position`."""
+        return position == self.position()
+
     def facts(self) -> dict[str, Any]:
         """Entries for the run's summary, such as how many files were skipped."""
         return {}

@@ -13,6 +13,7 @@ class ChunkedStream(Stream):
         self._empty = self.chunk = empty
         self.taken = 0
         """How many samples of `chunk` have been handed out."""
+        self._failure: Exception | None = None
 
     @abstractmethod
     def next_chunk(self) -> np.ndarray | None:
@@ -27,10 +28,21 @@ class ChunkedStream(Stream):
         pieces = []
         while count > 0:
             if self.taken == len(self.chunk):
-                if (chunk := self.next_chunk()) is None:
+                if (chunk := self._next_or_none()) is None:
                     break
                 self.chunk, self.taken = chunk, 0
             pieces.append(self.chunk[self.taken : self.taken + count])
             self.taken += len(pieces[-1])
             count -= len(pieces[-1])
+        if self._failure and not pieces:
+            raise self._failure
         return pieces
+
+    def _next_or_none(self) -> np.ndarray | None:
+        """A failure waits until the samples before it have been handed out."""
+        if self._failure is None:
+            try:
+                return self.next_chunk()
+            except Exception as error:
+                self._failure = error
+        return None

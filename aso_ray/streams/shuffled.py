@@ -26,6 +26,7 @@ class ShuffledStream(Stream):
                 if not len(block) or count == limit:
                     break
             self._source_end, self._facts = source.position(), source.facts()
+            self._source = source
         finally:
             source.close()
         self._file.flush()
@@ -41,11 +42,15 @@ class ShuffledStream(Stream):
         return np.asarray(self._samples[chosen])
 
     def position(self) -> Position:
-        return {"read": self._read, "source": self._source_end}
+        return {"read": self._read, "length": self.length, "source": self._source_end}
 
     def seek(self, position: Position) -> None:
-        if position["source"] != self._source_end:
-            raise InputError("data.path: the data has changed, and with it the shuffled order")
+        same_length = position.get("length", self.length) == self.length
+        if not (same_length and self._source.is_at(position["source"])):
+            raise InputError(
+                "data.path: the data has changed, and with it the shuffled order. To learn from "
+                "it, start a new run with --from"
+            )
         self._read = position["read"]
 
     def facts(self) -> dict[str, Any]:

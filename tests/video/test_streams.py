@@ -1,7 +1,6 @@
 import os
 import shutil
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,27 +10,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from aso_ray.errors import InputError
-from aso_ray.streams.video import decoding
 from aso_ray.streams.video.clip import CHUNK_FRAMES, Clip, Pick
-from aso_ray.streams.video.dataset import VideoConfig, find_dataset
-from aso_ray.streams.video.stream import CHUNKS_AHEAD, FrameStream
+from aso_ray.streams.video.packets import Track
+from aso_ray.streams.video.stream import CHUNKS_AHEAD
 from tests.support import frame_numbers, numbered_frames, write_video
-
-NOISE = np.random.default_rng(0).integers(0, 256, (150, 24, 32, 3), np.uint8)
-
-
-def dataset(path, **options):
-    return find_dataset(VideoConfig(path=path, **{"width": 16, "height": 12} | options))
-
-
-def open_stream(path, **options):
-    found = dataset(path, **options)
-    return closing(FrameStream(found.stream, found.facts))
-
-
-def read_all(path, **options):
-    with open_stream(path, **options) as stream:
-        return stream.read(10**6)
+from tests.video.footage import NOISE, dataset, open_stream, read_all
 
 
 @pytest.fixture(scope="module")
@@ -140,14 +123,14 @@ def test_a_stream_goes_on_from_any_position(footage, count, options):
 @pytest.fixture
 def decoded(monkeypatch):
     """The timestamps of all frames that get decoded."""
-    stamps, decode = [], decoding._decode_whole
+    stamps, decode = [], Track.decode
 
     def counting(*arguments):
         for frame in decode(*arguments):
-            stamps.append(frame.pts)
+            stamps.append(frame.stamp)
             yield frame
 
-    monkeypatch.setattr(decoding, "_decode_whole", counting)
+    monkeypatch.setattr(Track, "decode", counting)
     return stamps
 
 
@@ -165,21 +148,6 @@ def test_decoding_stays_a_bounded_distance_ahead_and_resume_seeks(tmp_path, deco
         assert len(stream.read(99)) == 50
     assert len(decoded) < 100
     assert dataset(video).stream[0].pick(Pick(5))[0].shape == (5, 12, 16, 3)
-
-
-def test_changed_data_is_refused_and_appended_data_is_not(tmp_path):
-    for name in ("a", "b"):
-        write_video(tmp_path / f"{name}.mp4", numbered_frames(5))
-    with open_stream(tmp_path) as stream:
-        stream.read(7)
-        position = stream.position()
-    write_video(tmp_path / "c.mp4", numbered_frames(5))
-    with open_stream(tmp_path) as stream:
-        stream.seek(position)
-        assert len(stream.read(99)) == 8
-    write_video(tmp_path / "a.mp4", numbered_frames(5, 9))
-    with open_stream(tmp_path) as stream, pytest.raises(InputError, match=r"a\.mp4 is not what"):
-        stream.seek(position)
 
 
 def test_the_cache_gives_the_same_frames_within_its_bound(footage, tmp_path, decoded):

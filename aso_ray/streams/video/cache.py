@@ -1,9 +1,10 @@
 """Decoded frames on disk, shared between runs and bounded in size."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,10 +12,22 @@ import numpy as np
 from filelock import FileLock
 
 from aso_ray.files import atomic_writer
-from aso_ray.streams.video.clip import CHUNK_FRAMES, START, Chunks, Clip, Cursor, Pick
+from aso_ray.streams.video.clip import (
+    CHUNK_FRAMES,
+    START,
+    Chunks,
+    Clip,
+    Cursor,
+    Pick,
+    UnreadableClip,
+)
 from aso_ray.streams.video.decoding import VideoFile
 
+log = logging.getLogger(__name__)
+
 SUFFIX = ".frames"
+# Part of each name, so that files of another layout are never read.
+LAYOUT = 2
 
 
 class FrameCache:
@@ -56,34 +69,50 @@ class CachedClip(Clip):
     def __init__(self, source: VideoFile, cache: FrameCache) -> None:
         super().__init__(source.name, source.format, source.label)
         self._source, self._cache = source, cache
-        stat = source.path.stat()
-        identity = ascii((str(source.path), stat.st_size, stat.st_mtime_ns, source.format))
-        self._path = cache.folder / (hashlib.sha256(identity.encode()).hexdigest()[:32] + SUFFIX)
 
     def count(self) -> int:
         return self._source.count()
 
-    def fingerprint(self, earlier: Any = None) -> Any:
-        return self._source.fingerprint(earlier)
+    def fingerprint(self) -> Any:
+        return self._source.fingerprint()
+
+    def continued(self, earlier: Any, cursor: Cursor, first_frame: int | None) -> Cursor | None:
+        return self._source.continued(earlier, cursor, first_frame)
 
     def chunks(self, after: Cursor = START) -> Chunks:
-        size = self.format.dtype.itemsize
-        if self._path.exists():
-            with self._path.open("rb") as file:
+        """A cache that fails, as on a full disk, costs only time."""
+        try:
+            with closing(self._through_cache(after)) as chunks:
+                for chunk in chunks:
+                    yield chunk
+                    if len(chunk):
+                        after = Cursor(after.frames + len(chunk), int(chunk["stamp"][-1]))
+        except OSError as error:
+            log.warning("Reading %s without data.cache: %s", self.name, error.strerror)
+            yield from self._source.chunks(after)
+
+    def pick(self, *picks: Pick) -> list[np.ndarray]:
+        # A long file is sampled by seeking; the cache must not change which frames that gives.
+        if not self._source.is_long():
+            with suppress(UnreadableClip):  # the source says whether some of it will do
+                return super().pick(*picks)
+        return self._source.pick(*picks)
+
+    def _through_cache(self, after: Cursor) -> Chunks:
+        source, size = self._source, self.format.dtype.itemsize
+        stat = source.path.stat()
+        identity = ascii((LAYOUT, str(source.path), stat.st_size, stat.st_mtime_ns, source.format))
+        path = self._cache.folder / (hashlib.sha256(identity.encode()).hexdigest()[:32] + SUFFIX)
+        if path.exists():
+            with path.open("rb") as file:
                 file.seek(after.frames * size)
                 while len(chunk := np.fromfile(file, self.format.dtype, CHUNK_FRAMES)):
                     yield chunk
         elif after.frames:
-            yield from self._source.chunks(after)
+            yield from source.chunks(after)
         else:
-            with self._cache.writer(self._path, self.count() * size) as file:
-                for chunk in self._source.chunks():
+            with self._cache.writer(path, self.count() * size) as file:
+                for chunk in source.chunks():
                     if file is not None:
                         file.write(chunk.tobytes())
                     yield chunk
-
-    def pick(self, *picks: Pick) -> list[np.ndarray]:
-        # A long file is sampled by seeking; the cache must not change which frames that gives.
-        if self._source.is_long():
-            return self._source.pick(*picks)
-        return super().pick(*picks)

@@ -1,5 +1,6 @@
 """A clip: any finite run of frames that can be read from a saved place."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from typing import Any, NamedTuple
@@ -26,9 +27,12 @@ class FrameFormat(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype:
-        """A frame: the decoder's timestamp, seconds into its clip, and its RGB pixels."""
+        """A frame: the decoder's timestamp, seconds into its clip, how many damaged frames were
+        passed over next to it, and its RGB pixels."""
         pixels = ("pixels", np.uint8, (self.height, self.width, 3))
-        return np.dtype([("stamp", np.int64), ("seconds", np.float64), pixels])
+        return np.dtype(
+            [("stamp", np.int64), ("seconds", np.float64), ("damaged", np.int64), pixels]
+        )
 
 
 class Cursor(NamedTuple):
@@ -69,10 +73,23 @@ class Clip(ABC):
         """Its frames after a cursor, a few at a time, as arrays of `format.dtype`."""
 
     @abstractmethod
-    def fingerprint(self, earlier: Any = None) -> Any:
-        """JSON that changes with the content. Equals `earlier` if the clip has only grown."""
+    def fingerprint(self) -> Any:
+        """JSON that changes with the content, and not with where it is kept."""
+
+    def continued(self, earlier: Any, cursor: Cursor, first_frame: int | None) -> Cursor | None:
+        """Where to go on, given how far it was read when its fingerprint was `earlier`, and the
+        checksum of its first frame then. None if this is other footage."""
+        return None
+
+    def upgraded(self, earlier: Any, cursor: Cursor) -> tuple[Any, Cursor]:
+        """A fingerprint and a cursor of version 0.1, in their present form."""
+        return earlier, cursor
 
     def pick(self, *picks: Pick) -> list[np.ndarray]:
         """The pixels of each pick, from one reading."""
         pixels = np.concatenate(list(self.chunks()))["pixels"]
         return [pixels[each.indices(len(pixels))] for each in picks]
+
+
+def checksum(pixels: np.ndarray) -> int:
+    return zlib.crc32(pixels.tobytes())

@@ -65,9 +65,11 @@ class VideoDataset(NamedTuple):
     facts: dict[str, Any]
 
 
-def find_dataset(config: VideoConfig, training: bool = True) -> VideoDataset:
+def find_dataset(
+    config: VideoConfig, training: bool = True, missing_ok: bool = False
+) -> VideoDataset:
     """A URL has no clips to stream, and without `training` they are not looked for."""
-    finder = ClipFinder(config.frame_format, _open_cache(config))
+    finder = ClipFinder(config.frame_format, _open_cache(config), missing_ok)
     facts: dict[str, Any] = {}
     if config.path is None:
         assert config.generated

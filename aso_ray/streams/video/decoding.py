@@ -4,14 +4,13 @@ import itertools
 import math
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
-from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from aso_ray.streams.video.clip import (
@@ -24,7 +23,9 @@ from aso_ray.streams.video.clip import (
     FrameFormat,
     Pick,
     UnreadableClip,
+    checksum,
 )
+from aso_ray.streams.video.packets import Decoded, Track, thin
 
 # Below this many pixels a frame, the codec's own threads cost more than they save.
 THREADED_PIXELS = 640 * 360
@@ -32,10 +33,7 @@ THREADED_PIXELS = 640 * 360
 LONG_CLIP_FRAMES = 1000
 # Headers often miss the count of frames by this many.
 LENGTH_DOUBT = 1
-# A file that holds less than this share of what its header promises was cut short.
-WHOLE_SHARE = 0.8
 FINGERPRINT_BYTES = 2**14
-LARGEST_SOURCE_SIDE = 16_384
 RGB, AREA = av.VideoFormat("rgb24"), Interpolation.AREA
 
 
@@ -45,45 +43,60 @@ class VideoFile(Clip):
     ) -> None:
         super().__init__(name, frame_format, label)
         self.path = path
-        self._header: tuple[int, float] | None = None
+        self._header: tuple[int, float, bool] | None = None
 
     @property
-    def _extent(self) -> tuple[int, float]:
-        """Its frames and seconds, by its header if that says."""
+    def _extent(self) -> tuple[int, float, bool]:
+        """Its frames and seconds, by its header if that says, and whether a time can be sought."""
         if self._header is None:  # Python 3.11's cached_property lets only one thread in
-            with self._open() as (container, stream):
-                seconds = _promised_seconds(container, stream)
+            with self._open() as track:
+                stream, seconds = track.stream, track.promised_seconds()
                 frames = stream.frames or round(seconds * (stream.average_rate or 0))
-                frames = frames or sum(packet.size > 0 for packet in container.demux(stream))
-            self._header = frames, seconds
+                frames = frames or sum(packet.size > 0 for packet in track.container.demux(stream))
+                self._header = frames, seconds or float(frames / track.rate), seconds > 0
         return self._header
 
     def is_long(self) -> bool:
-        frames, seconds = self._extent
-        return frames > LONG_CLIP_FRAMES and seconds > 0
+        frames, _, seekable = self._extent
+        return frames > LONG_CLIP_FRAMES and seekable
 
     def count(self) -> int:
-        frames, seconds = self._extent
+        frames, seconds, _ = self._extent
         if self.format.fps and seconds:
             frames = min(frames, math.ceil(seconds * self.format.fps))
         return math.ceil(frames / self.format.stride)
 
     def chunks(self, after: Cursor = START) -> Chunks:
-        chunk, filled = np.empty(CHUNK_FRAMES, self.format.dtype), 0
+        # A chunk waits for the frame after it, so that the last can carry the damage that follows.
+        chunk, filled = np.empty(CHUNK_FRAMES - 1, self.format.dtype), 0
         try:
-            for frame in self._frames(after):
-                chunk[filled] = frame
-                filled += 1
-                if filled == len(chunk):
-                    yield chunk
-                    chunk, filled = np.empty_like(chunk), 0
+            with self._kept_after(after) as (track, kept):
+                fit = FrameFitter(self.format, track.stream)
+                for frame, stamp, time in kept:
+                    if filled == len(chunk):
+                        yield chunk
+                        chunk, filled = np.empty_like(chunk), 0
+                    seconds = 0 if time is None else time - track.start
+                    chunk[filled] = stamp, seconds, track.take_damage(), fit(frame)
+                    filled += 1
+                chunk["damaged"][filled - 1] += track.take_damage()
         except UnreadableClip:
             yield chunk[:filled]
             raise
         yield chunk[:filled]
 
-    def fingerprint(self, earlier: Any = None) -> Any:
-        return file_fingerprint(self.path, earlier)
+    def fingerprint(self) -> Any:
+        return file_fingerprint(self.path)
+
+    def continued(self, earlier: Any, cursor: Cursor, first_frame: int | None) -> Cursor | None:
+        """A recorder appends to its file, and may write the header again when it closes it."""
+        if not isinstance(earlier, list) or self.path.stat().st_size < earlier[0]:
+            return None
+        if file_fingerprint(self.path, earlier[0]) == earlier:
+            return cursor
+        with closing(self.chunks()) as chunks:
+            opening = next(chunks)["pixels"][:1]
+        return cursor if checksum(opening) == first_frame else None
 
     def pick(self, *picks: Pick) -> list[np.ndarray]:
         if self.is_long():
@@ -91,16 +104,18 @@ class VideoFile(Clip):
         return self._pick_in_one_pass(picks, self.count())
 
     def _pick_by_seeking(self, count: int, consecutive: bool) -> np.ndarray:
-        with self._open() as (container, stream):
-            seconds = _promised_seconds(container, stream)
-            fit = FrameFitter(self.format, stream)
+        with self._open() as track:
+            container, seconds = track.container, track.promised_seconds()
+            fit = FrameFitter(self.format, track.stream)
             shares = [0.5] if consecutive else (np.arange(count) + 0.5) / count
             picked: list[np.ndarray] = []
             for share in shares:
                 # The key frame before each time will do, and needs no other frame decoded.
                 container.seek((container.start_time or 0) + int(share * seconds * av.time_base))
-                frames = thin(container.decode(stream), self.format)
-                picked += map(fit, itertools.islice(frames, count if consecutive else 1))
+                kept = thin(track.decode(track.packets()), self.format)
+                picked += (
+                    fit(k.frame) for k in itertools.islice(kept, count if consecutive else 1)
+                )
         if not picked:
             raise UnreadableClip("it has no frames")
         return np.stack(picked)[np.arange(count) * len(picked) // count]
@@ -109,56 +124,41 @@ class VideoFile(Clip):
         """Scale only the frames that may be picked, if the clip has about the expected length."""
         lengths = range(max(expected - LENGTH_DOUBT, 1), expected + LENGTH_DOUBT + 1)
         wanted = {i for each in picks for length in lengths for i in each.indices(length).tolist()}
-        with self._open() as (container, stream):
-            fit, kept = FrameFitter(self.format, stream), self._kept_after(START, container, stream)
-            pixels: list[Any] = [
-                fit(frame) if i in wanted else None for i, frame in enumerate(kept)
-            ]
+        pixels: list[Any] = []
+        try:
+            with self._kept_after(START) as (track, kept):
+                fit = FrameFitter(self.format, track.stream)
+                for index, each in enumerate(kept):
+                    pixels.append(fit(each.frame) if index in wanted else None)
+        except UnreadableClip:
+            if not pixels:  # otherwise what came before the fault will do
+                raise
         if len(pixels) not in lengths:
             return self._pick_in_one_pass(picks, len(pixels))
         return [np.stack([pixels[i] for i in each.indices(len(pixels))]) for each in picks]
 
-    def _frames(self, after: Cursor) -> Iterator[tuple[int, float, np.ndarray]]:
-        with self._open() as (container, stream):
-            fit = FrameFitter(self.format, stream)
-            start = float((stream.start_time or 0) * (stream.time_base or 0))
-            for frame in self._kept_after(after, container, stream):
-                stamp = NO_STAMP if frame.pts is None else frame.pts
-                yield stamp, (frame.time or start) - start, fit(frame)
-
-    def _kept_after(
-        self, after: Cursor, container: InputContainer, stream: av.VideoStream
-    ) -> Iterator[av.VideoFrame]:
+    @contextmanager
+    def _kept_after(self, after: Cursor) -> Iterator[tuple[Track, Iterator[Decoded]]]:
         """Seek to the cursor's frame; where a file has no such timestamp, count up to it."""
-        codec = stream.codec_context
-        codec.thread_type = "AUTO" if codec.width * codec.height >= THREADED_PIXELS else "NONE"
         if after.frames and after.stamp != NO_STAMP:
-            container.seek(after.stamp, stream=stream)
-            frames = _decode_whole(container, stream)
-            first = next((f for f in frames if f.pts is None or f.pts >= after.stamp), None)
-            if first is not None and first.pts == after.stamp:
-                yield from itertools.islice(
-                    thin(itertools.chain([first], frames), self.format), 1, None
-                )
-                return
-            with self._open() as reopened:
-                yield from self._kept_after(Cursor(after.frames), *reopened)
-        else:
-            kept = thin(_decode_whole(container, stream), self.format)
-            yield from itertools.islice(kept, after.frames, None)
+            with self._open(threaded=True) as track:
+                if frames := track.find(after.stamp):
+                    yield track, _after(1, thin(frames, self.format), track)
+                    return
+        with self._open(threaded=True) as track:
+            kept = thin(track.decode_whole(track.packets()), self.format)
+            yield track, _after(after.frames, kept, track)
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    def _open(self, threaded: bool = False) -> Iterator[Track]:
         try:
             with av.open(f"file:{self.path}") as container:
-                if not container.streams.video:
-                    raise UnreadableClip("it has no video track")
-                stream = container.streams.video[0]
-                if (codec := stream.codec_context) is None:
-                    raise UnreadableClip("FFmpeg has no decoder for it")
-                if max(codec.width, codec.height) > LARGEST_SOURCE_SIDE:
-                    raise UnreadableClip(f"its frames pass {LARGEST_SOURCE_SIDE:,} pixels a side")
-                yield container, stream
+                track = Track(container)
+                if threaded:
+                    codec = track.stream.codec_context
+                    large = codec.width * codec.height >= THREADED_PIXELS
+                    codec.thread_type = "AUTO" if large else "NONE"
+                yield track
         except (av.FFmpegError, OSError) as error:
             raise UnreadableClip(error.strerror or str(error)) from error
 
@@ -193,47 +193,18 @@ def _fit(
     return cover, np.s_[top : top + height, left : left + width], turns
 
 
-def thin(frames: Iterator[av.VideoFrame], frame_format: FrameFormat) -> Iterator[av.VideoFrame]:
-    """The first frame of each 1/fps of a second, and of those, one in `stride`."""
-    if fps := frame_format.fps:
-        timed = itertools.groupby(frames, lambda frame: _tick(frame, fps))
-        frames = (next(group) for _, group in timed)
-    return itertools.islice(frames, 0, None, frame_format.stride)
-
-
-def file_fingerprint(path: Path, earlier: Any = None) -> list[int]:
+def file_fingerprint(path: Path, size: int | None = None) -> list[int]:
     """The size, and a checksum of three stretches: reading 200 hours of video would take long."""
-    size = min(path.stat().st_size, earlier[0] if earlier else math.inf)
+    size = path.stat().st_size if size is None else size
     crc = 0
     with path.open("rb") as file:
         for offset in (0, size // 2, max(size - FINGERPRINT_BYTES, 0)):
-            file.seek(int(offset))
-            crc = zlib.crc32(file.read(int(min(FINGERPRINT_BYTES, size - offset))), crc)
-    return [int(size), crc]
+            file.seek(offset)
+            crc = zlib.crc32(file.read(min(FINGERPRINT_BYTES, size - offset)), crc)
+    return [size, crc]
 
 
-def _decode_whole(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    """FFmpeg ends a truncated file quietly, so its end is held against the header."""
-    frame = None
-    for frame in container.decode(stream):
-        yield frame
-    if frame is None:
-        raise UnreadableClip("it has no frames")
-    promised = _promised_seconds(container, stream)
-    if frame.time is not None and frame.time_base is not None:
-        reached = frame.time + float((frame.duration - (stream.start_time or 0)) * frame.time_base)
-        if reached + 1 / (stream.average_rate or 1) < WHOLE_SHARE * promised:
-            raise UnreadableClip(f"it is truncated, at {reached:.1f} s of {promised:.1f}")
-
-
-def _promised_seconds(container: InputContainer, stream: av.VideoStream) -> float:
-    if stream.frames and stream.average_rate and container.format.name == "avi":
-        return float(stream.frames / stream.average_rate)  # its duration is guessed from its size
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    return (container.duration or 0) / av.time_base
-
-
-def _tick(frame: av.VideoFrame, fps: float) -> object:
-    # The small lead keeps a frame that is on a tick from rounding down to the one before.
-    return object() if frame.time is None else math.floor(frame.time * fps + 1e-6)
+def _after(count: int, frames: Iterator[Decoded], track: Track) -> Iterator[Decoded]:
+    for _ in itertools.islice(frames, count):
+        track.take_damage()  # it was counted when they were read
+    return frames

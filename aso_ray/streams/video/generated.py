@@ -45,12 +45,12 @@ class GeneratedClip(Clip):
         y = (rows - height / 2) / height - centres[:, 1, None, None]
         pattern = 1 + (self._texture(frequency * x, frequency * y) > 0)
 
-        frames = np.empty(len(stamps), self.format.dtype)
+        frames = np.zeros(len(stamps), self.format.dtype)
         frames["stamp"], frames["seconds"] = stamps, stamps / FRAME_RATE
         frames["pixels"] = colours[pattern * (x * x + y * y < radius**2)]
         yield frames[after.frames :]
 
-    def fingerprint(self, earlier: Any = None) -> Any:
+    def fingerprint(self) -> Any:
         return self._number
 
 

@@ -1,16 +1,21 @@
 """Image files, in order, as a clip."""
 
+import base64
 import functools
+import hashlib
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from aso_ray.errors import InputError
 from aso_ray.streams.video.clip import (
     CHUNK_FRAMES,
+    NO_STAMP,
     START,
     Chunks,
     Clip,
@@ -19,29 +24,34 @@ from aso_ray.streams.video.clip import (
     Pick,
     UnreadableClip,
 )
+from aso_ray.streams.video.decoding import file_fingerprint
+
+KEY_BYTES = 8
 
 
 class ImageSequence(Clip):
-    """Images have no times, so `fps` leaves them all in; `stride` applies."""
+    """Images have no times, so `fps` leaves them all in; `stride` applies. An image's stamp is its
+    place among all the files."""
 
     def __init__(
         self, paths: Sequence[Path], name: str, frame_format: FrameFormat, label: str | None = None
     ) -> None:
         super().__init__(name, frame_format, label)
-        self.paths = paths[:: frame_format.stride]
+        self._files = list(paths)
+        self._keys: list[bytes] = []
 
     def count(self) -> int:
-        return len(self.paths)
+        return -(-len(self._files) // self.format.stride)
 
     def chunks(self, after: Cursor = START) -> Chunks:
         """A broken image costs only itself: the rest are read, and then it is reported."""
-        problems = []
-        first = after.stamp + 1 if after.frames else 0
-        for start in range(first, len(self.paths), CHUNK_FRAMES):
+        problems, stride = [], self.format.stride
+        places = range(after.stamp + stride if after.frames else 0, len(self._files), stride)
+        for start in range(0, len(places), CHUNK_FRAMES):
             frames = []
-            for index, path in enumerate(self.paths[start : start + CHUNK_FRAMES], start):
+            for place in places[start : start + CHUNK_FRAMES]:
                 try:
-                    frames.append((index, np.nan, self._load(path)))
+                    frames.append((place, np.nan, 0, self._load(self._files[place])))
                 except UnreadableClip as problem:
                     problems.append(problem)
             yield np.array(frames, self.format.dtype)
@@ -49,13 +59,48 @@ class ImageSequence(Clip):
             raise UnreadableClip(f"{len(problems)} of its images are broken, first {problems[0]}")
 
     def pick(self, *picks: Pick) -> list[np.ndarray]:
-        load = functools.cache(lambda index: self._load(self.paths[index]))
-        return [np.stack([*map(load, each.indices(len(self.paths)))]) for each in picks]
+        paths = self._files[:: self.format.stride]
 
-    def fingerprint(self, earlier: Any = None) -> Any:
-        paths = self.paths[: earlier[0] if earlier else None]
-        listing = "".join(f"{path.name!a}{path.stat().st_size}" for path in paths)
-        return [len(paths), zlib.crc32(listing.encode())]
+        @functools.cache
+        def load(index: int) -> np.ndarray:
+            """The next image stands in for a broken one."""
+            for path in paths[index:] + paths[:index]:
+                with suppress(UnreadableClip):
+                    return self._load(path)
+            return self._load(paths[index])
+
+        return [np.stack([*map(load, each.indices(len(paths)))]) for each in picks]
+
+    def fingerprint(self) -> Any:
+        """A key for each image."""
+        self._keys = self._keys or [_key(path) for path in self._files]
+        return base64.b64encode(b"".join(self._keys)).decode()
+
+    def continued(self, earlier: Any, cursor: Cursor, first_frame: int | None) -> Cursor | None:
+        """Moves the images that were read to the front, wherever the new ones fall among them."""
+        if not isinstance(earlier, str):
+            return None
+        keys = base64.b64decode(earlier)[: (cursor.stamp + 1) * KEY_BYTES]
+        read = {keys[start : start + KEY_BYTES] for start in range(0, len(keys), KEY_BYTES)}
+        self.fingerprint()
+        pairs = sorted(zip(self._keys, self._files, strict=True), key=lambda p: p[0] not in read)
+        self._keys, self._files = [key for key, _ in pairs], [path for _, path in pairs]
+        count = sum(key in read for key in self._keys)
+        return Cursor(-(-count // self.format.stride), count - 1)
+
+    def upgraded(self, earlier: Any, cursor: Cursor) -> tuple[Any, Cursor]:
+        """There was one checksum of the names and sizes, and a stamp counted only kept images."""
+        count, stride = earlier[0] if earlier else 0, self.format.stride
+        listing = "".join(f"{p.name!a}{p.stat().st_size}" for p in self._files[::stride][:count])
+        if earlier != [count, zlib.crc32(listing.encode())]:
+            raise InputError(
+                f"data.path has changed: the images of {self.name} are not those that the run "
+                "read. Put them back, or start a new run with --from"
+            )
+        last = count - 1 if cursor.stamp == NO_STAMP else cursor.stamp
+        self.fingerprint()
+        keys = b"".join(self._keys[: count * stride])
+        return base64.b64encode(keys).decode(), Cursor(cursor.frames, last * stride)
 
     def _load(self, path: Path) -> np.ndarray:
         size = self.format.width, self.format.height
@@ -67,5 +112,12 @@ class ImageSequence(Clip):
                     upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
                 fitted = ImageOps.fit(upright.convert("RGB"), size, Image.Resampling.BILINEAR)
                 return np.asarray(fitted)
-        except (OSError, Image.DecompressionBombError) as error:
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise UnreadableClip(f"{path.name}: {error}") from error
+
+
+def _key(path: Path) -> bytes:
+    content = None
+    with suppress(OSError):  # reading it will report that
+        content = file_fingerprint(path)
+    return hashlib.blake2b(ascii((path.name, content)).encode(), digest_size=KEY_BYTES).digest()

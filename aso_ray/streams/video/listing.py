@@ -1,15 +1,19 @@
 """Finding the clips in a folder, in the order that a person would put them in."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from aso_ray.errors import InputError
+from aso_ray.settings import local_path
 from aso_ray.streams.video.cache import CachedClip, FrameCache
 from aso_ray.streams.video.clip import Clip, FrameFormat
 from aso_ray.streams.video.decoding import VideoFile
 from aso_ray.streams.video.images import ImageSequence
+
+log = logging.getLogger(__name__)
 
 VIDEO_ENDINGS = frozenset(
     [
@@ -47,7 +51,11 @@ MANIFEST_ENDINGS = frozenset([".m3u", ".txt"])
 
 
 class ClipFinder:
-    def __init__(self, frame_format: FrameFormat, cache: FrameCache | None = None) -> None:
+    def __init__(
+        self, frame_format: FrameFormat, cache: FrameCache | None = None, missing_ok: bool = False
+    ) -> None:
+        """With `missing_ok`, a manifest may list files that have been deleted since."""
+        self._missing_ok = missing_ok
         self.format = frame_format
         self._cache = cache
 
@@ -104,13 +112,20 @@ class ClipFinder:
         return self.video(path, name, label)
 
     def _manifest(self, path: Path, key: str) -> list[Clip]:
-        clips = []
+        clips, missing = [], []
         text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
         for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
             if line and not line.startswith("#"):
-                if not (entry := path.parent / line).is_file():
-                    raise InputError(f"{path}, line {number}: {entry} is not a file")
-                clips.append(self._single(entry, line))
+                place = f"{path}, line {number}"
+                if (entry := path.parent / line).is_file():
+                    clips.append(self._single(entry, line))
+                else:
+                    local_path(line, place)
+                    missing.append(f"{place}: {entry} is not a file")
+        if missing and not self._missing_ok:
+            raise InputError(missing[0])
+        if missing:
+            log.warning("Passing over %d listed files, first %s", len(missing), missing[0])
         if not clips:
             raise InputError(f"{key}: {path} lists no videos")
         return clips
@@ -129,7 +144,10 @@ def _files(folder: Path, endings: frozenset[str], above: tuple[Path, ...] = ()) 
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
     except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}") from None
+        if not above:
+            raise InputError(f"{folder}: {error.strerror}") from None
+        log.warning("Passing over %s: %s", folder, error.strerror)  # such as a disk's lost+found
+        return
     for entry in entries:
         path = Path(entry.path)
         if entry.name.startswith("."):

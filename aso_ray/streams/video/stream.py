@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from aso_ray.errors import InputError
 from aso_ray.machine import keep_freed_memory, usable_cores
 from aso_ray.streams.base import Position
 from aso_ray.streams.chunked import ChunkedStream
+from aso_ray.streams.video import ledger
 from aso_ray.streams.video.clip import START, Clip, Cursor, UnreadableClip
+from aso_ray.streams.video.ledger import Entry
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +33,17 @@ class FrameStream(ChunkedStream):
         super().__init__(np.empty(0, clips[0].format.dtype))
         self._clips, self._workers, self._facts = clips, decoding_threads(), facts
         self._skipped: dict[str, str] = {}
-        self._fingerprints: list[Any] = []
-        self._decoders: deque[_Decoder] = deque()
-        self._index = 0  # of the clip being decoded
-        self._start = START  # where its decoder starts
-        self._chunk_clip, self._chunk_start = 0, START  # where `chunk` came from
+        self._entries: list[Entry] = []
+        self._waiting: deque[tuple[Clip, Entry | None]] = deque((clip, None) for clip in clips)
+        self._decoders: deque[_Decoder] = deque()  # of the first clips that are waiting
+        self._frames = self._damaged = 0
+        self._source: Entry | None = None  # of `chunk`
+        self._warned: Entry | None = None
+        self._entered = 0  # how much of `chunk` the entry and the counts include
         keep_freed_memory()
         with ThreadPoolExecutor(self._workers) as pool:
-            self.length = sum(pool.map(self._count, clips))
+            self._counts = list(pool.map(self._count, clips))
+        self.length = sum(self._counts)
         if len(self._skipped) == len(clips):
             name, problem = clips[0].name, self._skipped[clips[0].name]
             raise InputError(f"data.path: no video is readable. {name}: {problem}")
@@ -52,8 +58,10 @@ class FrameStream(ChunkedStream):
         numbers: list[int] = []
         chunks = []
         while (chunk := self.next_chunk()) is not None:
-            names += [self._clips[self._chunk_clip].name] * len(chunk)
-            numbers += range(self._chunk_start.frames, self._start.frames)
+            assert self._source is not None
+            names += [self._source.name] * len(chunk)
+            numbers += range(self._source.frames, self._source.frames + len(chunk))
+            self.chunk, self.taken = chunk, len(chunk)
             chunks.append(chunk)
             if len(names) >= count:
                 yield names, numbers, np.concatenate(chunks)
@@ -62,53 +70,91 @@ class FrameStream(ChunkedStream):
             yield names, numbers, np.concatenate(chunks)
 
     def next_chunk(self) -> np.ndarray | None:
-        while self._index < len(self._clips):
-            for clip in self._clips[
-                self._index + len(self._decoders) : self._index + self._workers
-            ]:
-                self._decoders.append(_Decoder(clip, START if self._decoders else self._start))
-            try:
-                chunk = self._decoders[0].take()
-            except UnreadableClip as problem:
-                self._skip(self._clips[self._index], problem)
-                chunk = None
-            if chunk is None:
-                self._decoders.popleft()
-                self._index, self._start = self._index + 1, START
-            elif len(chunk):
-                self._chunk_clip, self._chunk_start = self._index, self._start
-                self._start = Cursor(self._start.frames + len(chunk), int(chunk["stamp"][-1]))
-                return chunk
+        self._enter_taken()
+        while self._waiting:
+            for clip, entry in islice(self._waiting, len(self._decoders), self._workers):
+                self._decoders.append(_Decoder(clip, entry.cursor if entry else START))
+            item, (clip, entry) = self._decoders[0].take(), self._waiting[0]
+            if entry is None:
+                entry = Entry(clip.name, self._decoders[0].fingerprint)
+                self._entries.append(entry)
+                self._waiting[0] = clip, entry
+            if isinstance(item, np.ndarray):
+                if len(item):
+                    self._source, self._entered = entry, 0
+                    return item
+                continue
+            if item is not None:
+                self._skip(clip, item)
+            elif self._source is entry:  # it may have been incomplete at an earlier try
+                self._skipped.pop(clip.name, None)
+            entry.finished = item is None
+            self._decoders.popleft()
+            self._waiting.popleft()
         return None
 
     def position(self) -> Position:
-        cursor = self._chunk_start
-        if self.taken:
-            cursor = Cursor(cursor.frames + self.taken, int(self.chunk["stamp"][self.taken - 1]))
-        for clip in self._clips[len(self._fingerprints) : self._chunk_clip + 1]:
-            self._fingerprints.append([clip.name, _fingerprint(clip)])
-        return {"clips": list(self._fingerprints), "cursor": list(cursor), "skipped": self._skipped}
+        self._enter_taken()
+        return {
+            "clips": ledger.pack(self._entries),
+            "frames": self._frames,
+            "damaged": self._damaged,
+            "skipped": dict(self._skipped),
+            "counted": sum(self._counts),
+        }
 
     def seek(self, position: Position) -> None:
-        for index, (name, earlier) in enumerate(position["clips"]):
-            clip = self._clips[index] if index < len(self._clips) else None
-            if clip is None or clip.name != name:
-                found = "nothing" if clip is None else clip.name
-                raise InputError(f"data.path has changed: {found} is where {name} was")
-            if _fingerprint(clip, earlier) != earlier:
-                raise InputError(f"data.path has changed: {name} is not what the run read")
-        self._fingerprints = position["clips"]
+        position = self._upgraded(position)
+        entries = ledger.unpack(position["clips"])
+        found = ledger.match(entries, self._clips)
+        present = set(found)
+        absent = [entry for entry in entries if entry not in present]
+        forgotten = set(absent[: -ledger.MOST_ABSENT])
+        self._entries = [entry for entry in entries if entry not in forgotten]
+        self._frames, self._damaged = position["frames"], position["damaged"]
         self._skipped |= position["skipped"]
-        self._chunk_clip = self._index = len(position["clips"]) - 1
-        self._chunk_start = self._start = Cursor(*position["cursor"])
+        self._waiting.clear()
+        to_come = 0
+        for clip, count, entry in zip(self._clips, self._counts, found, strict=True):
+            if entry is None or not entry.finished:
+                self._waiting.append((clip, entry))
+                to_come += max(count - (entry.frames if entry else 0), 0)
+        # The same data keeps its first estimate, so that evaluations fall where they would have.
+        changed = absent or ledger.pack(entries) != position["clips"]
+        if changed or position.get("counted") != self.length:
+            self.length = self._frames + to_come
+
+    def is_at(self, position: Position) -> bool:
+        def read(position: Position) -> tuple[list[Any], list[int], list[str]]:
+            entries = [e for e in ledger.unpack(position["clips"]) if e.frames]
+            whole = [e.fingerprint for e in entries if e.name not in position["skipped"]]
+            return whole, [e.frames for e in entries[-1:]], sorted(position["skipped"])
+
+        return read(self._upgraded(position)) == read(self.position())
 
     def facts(self) -> dict[str, Any]:
+        self._enter_taken()
         skipped = {"skipped_clip_names": sorted(self._skipped)} if self._skipped else {}
-        return self._facts | {"skipped_clips": len(self._skipped)} | skipped
+        damaged = {"damaged_frames": self._damaged} if self._damaged else {}
+        return self._facts | {"skipped_clips": len(self._skipped)} | skipped | damaged
 
     def close(self) -> None:
         while self._decoders:
             self._decoders.pop().cancel()
+
+    def _enter_taken(self) -> None:
+        if self._source is None or not len(frames := self.chunk[self._entered : self.taken]):
+            return
+        self._source.advance(frames)
+        self._entered, self._frames = self.taken, self._frames + len(frames)
+        if damaged := int(frames["damaged"].sum()):
+            self._damaged += damaged
+            if self._warned is not self._source:
+                log.warning("Passing over the damaged frames of %s", self._source.name)
+            self._warned = self._source
+
+    def _upgraded(self, position: Position) -> Position:
+        return ledger.from_listed_clips(position, self._clips) if "cursor" in position else position
 
     def _count(self, clip: Clip) -> int:
         try:
@@ -127,23 +173,20 @@ def decoding_threads() -> int:
     return min(usable_cores() + 1, MOST_THREADS)
 
 
-def _fingerprint(clip: Clip, earlier: Any = None) -> Any:
-    with suppress(OSError):
-        return clip.fingerprint(earlier)
-    return None
-
-
 class _Decoder:
     """Decodes one clip on a thread of its own; PyAV works without the interpreter's lock."""
 
     def __init__(self, clip: Clip, after: Cursor) -> None:
         self._chunks: queue.Queue[np.ndarray | Exception | None] = queue.Queue(CHUNKS_AHEAD)
         self._cancelled = False
+        self.fingerprint: Any = None
         self._thread = threading.Thread(target=self._decode, args=(clip, after), daemon=True)
         self._thread.start()
 
-    def take(self) -> np.ndarray | None:
-        if isinstance(item := self._chunks.get(), Exception):
+    def take(self) -> np.ndarray | UnreadableClip | None:
+        """A chunk, or how the clip ends."""
+        item = self._chunks.get()
+        if isinstance(item, Exception) and not isinstance(item, UnreadableClip):
             raise item
         return item
 
@@ -155,6 +198,8 @@ class _Decoder:
 
     def _decode(self, clip: Clip, after: Cursor) -> None:
         try:
+            # First: what a recorder appends meanwhile must make the clip look changed.
+            self.fingerprint = ledger.fingerprint(clip)
             with closing(clip.chunks(after)) as chunks:
                 for chunk in chunks:
                     if self._cancelled:
