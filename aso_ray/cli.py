@@ -114,12 +114,13 @@ def probe(folder: Run, overrides: Overrides = None) -> None:
 @app.command()
 def export(
     folder: Run,
+    overrides: Overrides = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .pt or .safetensors file.")] = Path(
         "backbone.pt"
     ),
 ) -> None:
     """Write a video run's backbone as a torchvision state dict, and state its preprocessing."""
-    show_entries({"file": out} | aso_ray.export(folder, out))
+    show_entries({"file": out} | aso_ray.export(folder, out, overrides or []))
 
 
 @app.command()

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,23 @@ import torch
 
 from aso_ray.cluster.layout import ClusterConfig
 from aso_ray.cluster.placement import local_layout
+from aso_ray.config import load_config
 from aso_ray.config.sources import Overrides
 from aso_ray.errors import InputError
 from aso_ray.files import csv_lines, new_file
 from aso_ray.optim.rules import Rule
 from aso_ray.population import Replica
+from aso_ray.results import preprocessing
 from aso_ray.results.saved import SavedRun
+from aso_ray.settings import local_path
+from aso_ray.streams.video.clip import FrameFormat
 from aso_ray.streams.video.dataset import find_dataset
 from aso_ray.streams.video.listing import ClipFinder
 from aso_ray.streams.video.stream import FrameStream
 from aso_ray.workloads.learner import LearnerSetup
-from aso_ray.workloads.ssl.augment import MEAN, STD
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.evaluation import CALIBRATION_FRAMES, Evaluation, calibration_frames
-from aso_ray.workloads.ssl.learner import SslLearner
+from aso_ray.workloads.ssl.supplied import FROZEN, BackboneLearner
 from aso_ray.workloads.ssl.weights import with_classifier
 
 log = logging.getLogger(__name__)
@@ -36,21 +40,17 @@ log = logging.getLogger(__name__)
 EMBED_FRAMES = 1024
 
 
-def export(run: str | Path, out: str | Path) -> dict[str, Any]:
+def export(run: str | Path, out: str | Path, overrides: Overrides = ()) -> dict[str, Any]:
     """Write the backbone as the state dict of its torchvision model, and beside it, as JSON, the
     preprocessing that it expects. Returns that description."""
-    out = Path(out)
+    out = local_path(out, "--out")
     if out.suffix not in (".pt", ".pth", ".safetensors"):
         raise InputError(f"{out}: the name must end in .pt, .pth or .safetensors")
-    saved = _SavedBackbone(run)
+    saved = _SavedBackbone(run, overrides)
     name, size = saved.task.model.name, saved.task.augment.size
     description = {
         "model": name,
-        "input": f"RGB in 0..1, shorter side resized to {size} (bilinear, antialiased), centre "
-        f"cropped to {size}×{size}, then normalised by mean and std",
-        "size": size,
-        "mean": MEAN,
-        "std": STD,
+        **preprocessing.describe(size),
         "classifier": "none" if name == "small_cnn" else "untrained: replace or train it",
     }
     with new_file(out) as file, new_file(out.with_name(f"{out.name}.json")) as notes:
@@ -69,18 +69,17 @@ def embed(run: str | Path, footage: str | Path, out: str | Path, overrides: Over
     Frames are sampled as in the run, unless `data.fps` or `data.stride` is overridden. Returns the
     number of rows.
     """
-    out = Path(out)
+    out = local_path(out, "--out")
     if out.suffix not in (".parquet", ".csv"):
         raise InputError(f"{out}: the name must end in .parquet or .csv")
-    sampling = SavedRun(run, "ssl", overrides).config.task
-    assert isinstance(sampling, SslConfig)
-    clips = ClipFinder(sampling.data.frame_format).stills_or_footage(Path(footage).absolute())
+    footage = local_path(footage, "footage")
+    saved = _SavedBackbone(run, overrides)
+    clips = ClipFinder(saved.frame_format).stills_or_footage(footage.absolute())
     rows = 0
     with new_file(out) as file, closing(FrameStream(clips, {})) as stream:
-        learner = _SavedBackbone(run).learner
         with (_parquet_writer if out.suffix == ".parquet" else _csv_writer)(file) as write:
             for sources, numbers, frames in stream.located(EMBED_FRAMES):
-                features = learner.features(np.ascontiguousarray(frames["pixels"]))
+                features = saved.features(np.ascontiguousarray(frames["pixels"]))
                 write(sources, numbers, frames["seconds"], features)
                 rows += len(frames)
         if not rows:
@@ -91,7 +90,7 @@ def embed(run: str | Path, footage: str | Path, out: str | Path, overrides: Over
 def probe(run: str | Path, overrides: Overrides = ()) -> dict[str, float]:
     """Evaluate a saved run, on other data if `data.probe_path` or `data.heldout_path` is given."""
     saved = _SavedBackbone(run, overrides)
-    dataset = find_dataset(saved.task.data, training=False)
+    dataset = find_dataset(saved.data, training=False)
     if not dataset.heldout:
         raise InputError(
             "nothing to evaluate on: give data.probe_path=... or data.heldout_path=..."
@@ -105,21 +104,52 @@ class _SavedBackbone(SavedRun):
         self.require_same(self.config, ("model.",))
         assert isinstance(self.config.task, SslConfig)
         self.task = self.config.task
-        # The run's own share of a cluster says nothing about this machine.
-        layout = local_layout(ClusterConfig(), uses_gpu=True)
-        self.learner = SslLearner(
+        # These calls leave nothing behind, and a sweep's cache went when the sweep ended.
+        self.data = self.task.data.model_copy(update={"cache": None})
+        # Version 0.1 embedded frames at their stored size. Its checkpoints still do, so that new
+        # embeddings can be compared with those that are kept.
+        self._as_stored = FROZEN not in self.checkpoint.parts["learner"]
+
+    @cached_property
+    def learner(self) -> BackboneLearner:
+        # Of the run's share of a cluster, only keeping off the GPU applies to this machine.
+        on_gpu = self.config.training.cluster.gpus_per_actor != 0
+        layout = local_layout(ClusterConfig(), uses_gpu=on_gpu)
+        learner = BackboneLearner(
             self.task, LearnerSetup(Rule(0), 0, layout.device, layout.threads)
         )
-        self.learner.continue_from(self.checkpoint.parts["learner"])
-        self.learner.calibrate(self._training_frames())
+        learner.continue_from(self.checkpoint.parts["learner"])
+        learner.calibrate(self._training_frames())
+        return learner
+
+    @property
+    def frame_format(self) -> FrameFormat:
+        """Of the frames that `features` takes."""
+        stored, size = self.data.frame_format, self.task.augment.size
+        return stored if self._as_stored else preprocessing.square_format(stored, size)
+
+    def features(self, frames: np.ndarray) -> np.ndarray:
+        learner = self.learner
+        if self._as_stored:
+            return learner.features(frames)
+        with torch.inference_mode(), learner.autocast():
+            batches = learner.to_device(frames).split(self.task.batch_size)
+            outputs = [learner.calibrated.backbone(preprocessing.normalised(b)) for b in batches]
+        return torch.cat(outputs).float().cpu().numpy()
 
     def _training_frames(self) -> np.ndarray:
+        """Overrides of how other footage is sampled must not change the model."""
+        trained = load_config(self.folder.config).task
+        assert isinstance(trained, SslConfig)
+        own = trained.data.model_dump(include={"fps", "stride"})
+        data = self.data.model_copy(update=own | {"heldout_path": None, "probe_path": None})
         try:
-            if clips := find_dataset(self.task.data).stream:
+            if clips := find_dataset(data, missing_ok=True).stream:
                 return calibration_frames(clips)
         except InputError as error:
             log.warning("Taking BatchNorm's statistics from the run's buffer, since %s", error)
-        frames = np.concatenate([contents["frames"] for _, contents in self.reader.buffer()])
+        parts = [contents["frames"] for _, contents in self.reader.buffer()]
+        frames = np.concatenate(parts) if parts else np.empty(0)
         return frames[np.random.default_rng(0).permutation(len(frames))[:CALIBRATION_FRAMES]]
 
 

@@ -1,7 +1,10 @@
 import csv
+import json
 import shutil
 
+import av
 import numpy as np
+import pandas
 import pytest
 import torch
 import torchvision
@@ -11,8 +14,11 @@ from torchvision.transforms import v2
 
 import aso_ray
 from aso_ray import InputError
+from aso_ray.optim.rules import Rule
 from aso_ray.results.saved import SavedRun
+from aso_ray.workloads.learner import LearnerSetup
 from aso_ray.workloads.ssl.models import small_cnn
+from aso_ray.workloads.ssl.workload import SslWorkload
 from tests.support import train, write_video
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 16, 20, 3), np.uint8)
@@ -39,6 +45,72 @@ def test_an_export_with_its_stated_preprocessing_gives_the_embeddings(tmp_path):
     np.testing.assert_allclose(np.array(row[3:], float), expected, atol=1e-4)
     with pytest.raises(InputError, match="already exists"):
         aso_ray.export(tmp_path / "run", tmp_path / "model.safetensors")
+
+
+def test_following_the_description_gives_the_embeddings_of_any_shape_of_video(tmp_path):
+    train("demo", tmp_path / "run", "data.width=21", "max_samples=64")
+    aso_ray.export(tmp_path / "run", tmp_path / "backbone.pt")
+    stated = json.loads((tmp_path / "backbone.pt.json").read_text())
+    model = small_cnn().eval()
+    model.load_state_dict(torch.load(tmp_path / "backbone.pt"))
+    steps = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Resize(stated["size"])]
+    steps += [v2.CenterCrop(stated["size"]), v2.Normalize(stated["mean"], stated["std"])]
+
+    views, rng = [], np.random.default_rng(0)
+    for number, shape in enumerate([(36, 64), (64, 36), (12, 14)]):
+        texture = rng.integers(0, 256, (3, *shape, 3), np.uint8)
+        with av.open(write_video(tmp_path / "clips" / f"{number}.mp4", texture)) as video:
+            views += [v2.Compose(steps)(frame.to_image()) for frame in video.decode(video=0)]
+    aso_ray.embed(tmp_path / "run", tmp_path / "clips", tmp_path / "rows.parquet")
+    found = torch.tensor(np.stack(pandas.read_parquet(tmp_path / "rows.parquet").features))
+    expected = model(torch.stack(views)).detach()
+    # Less the mean, which all features share and which alone would give a high cosine.
+    centre = expected.mean(dim=0)
+    assert torch.cosine_similarity(found - centre, expected - centre).min() > 0.99
+
+
+def test_supplied_weights_keep_their_statistics_and_need_not_be_kept(tmp_path):
+    supplied = small_cnn()
+    supplied(3 + torch.randn(8, 3, 16, 16))
+    torch.save(supplied.state_dict(), weights := tmp_path / "own.pt")
+    options = f"model.weights_path={weights}", "max_samples=16", "evaluate.times=1"
+    summary = train("demo", tmp_path / "a", *options, "optim.rate=1e-12")
+    assert summary["heldout_loss"] == pytest.approx(summary["untrained_heldout_loss"])
+    supplied[1].running_mean.add_(1)
+    torch.save(supplied.state_dict(), weights)
+    shifted = train("demo", tmp_path / "b", *options)
+    assert shifted["untrained_heldout_loss"] != pytest.approx(summary["untrained_heldout_loss"])
+
+    weights.unlink()
+    with pytest.raises(InputError, match=r"model\.weights_path"):
+        train("demo", tmp_path / "fresh", *options)
+    train("demo", tmp_path / "child", *options, f"from_path={tmp_path / 'b'}")
+    shutil.rmtree(tmp_path / "b")
+    aso_ray.export(tmp_path / "child", tmp_path / "model.pt")
+    exported = torch.load(tmp_path / "model.pt")
+    for name, value in supplied.state_dict().items():
+        assert torch.equal(exported[name], value) == ("running" in name or "tracked" in name), name
+
+    saved = SavedRun(tmp_path / "a", "ssl")
+    resumed = SslWorkload(saved.config.task, saved.checkpoint.notes["position"])
+    learner = resumed.learner_factory()(LearnerSetup(Rule(0), 0))
+    learner.load_state(learner.state() | {"frozen_statistics": np.array([True])})
+    assert not learner.model.backbone[1].training
+
+
+def test_using_a_run_fills_no_cache_and_keeps_off_the_gpu_if_told_to(tmp_path, monkeypatch):
+    video, cache, run = write_video(tmp_path / "a.mp4", NOISE), tmp_path / "cache", tmp_path / "run"
+    paths = f"data.path={video}", f"data.heldout_path={video}", f"data.cache={cache}"
+    train("demo", run, *paths)
+    shutil.rmtree(cache)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: pytest.fail("it looked for a GPU"))
+    cpu = ["cluster.gpus_per_actor=0"]
+    aso_ray.export(run, tmp_path / "model.pt", cpu)
+    assert aso_ray.probe(run, cpu)["heldout_loss"] > 0
+    assert aso_ray.embed(run, video, tmp_path / "rows.csv", cpu) == len(NOISE)
+    assert not cache.exists()
+    with pytest.raises(InputError, match=r"footage: rtsp://127.0.0.1 is a URL"):
+        aso_ray.embed(run, "rtsp://admin:hunter2@127.0.0.1/live", tmp_path / "live.csv")
 
 
 def test_probing_afterwards_equals_the_runs_own_evaluation(tmp_path):

@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ class FrameFormat(NamedTuple):
     height: int
     stride: int = 1
     fps: float | None = None
+    fit: Callable[[np.ndarray, float], np.ndarray] | None = None
+    """Scales and crops in place of the quick way, given upright RGB and its pixel aspect."""
 
     @property
     def dtype(self) -> np.dtype:

@@ -172,8 +172,12 @@ class FrameFitter:
         self._reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        shape = frame.width, frame.height, frame.rotation
-        cover, crop, turns = _fit(*shape, self._pixel_aspect, self._format)
+        turns = round(frame.rotation / 90) % 4
+        if self._format.fit:
+            whole = self._reformatter.reformat(frame, format=RGB, threads=1).to_ndarray()
+            aspect = 1 / self._pixel_aspect if turns % 2 else self._pixel_aspect
+            return self._format.fit(np.rot90(whole, turns), aspect)
+        cover, crop = _fit(frame.width, frame.height, turns, self._pixel_aspect, self._format)
         # Clips are decoded side by side, and waking threads for each frame would cost more.
         scaled = self._reformatter.reformat(frame, *cover, RGB, interpolation=AREA, threads=1)
         cropped = scaled.to_ndarray()[crop]
@@ -182,15 +186,14 @@ class FrameFitter:
 
 @lru_cache
 def _fit(
-    columns: int, rows: int, rotation: int, pixel_aspect: float, frame_format: FrameFormat
-) -> tuple[tuple[int, int], tuple[slice, slice], int]:
-    """The size to scale a frame to, the part of that to keep, and its quarter turns."""
-    turns = round(rotation / 90) % 4
+    columns: int, rows: int, turns: int, pixel_aspect: float, frame_format: FrameFormat
+) -> tuple[tuple[int, int], tuple[slice, slice]]:
+    """The size to scale a frame to, and the part of that to keep."""
     width, height = frame_format[:2] if turns % 2 == 0 else frame_format[1::-1]
     scale = max(width / (columns * pixel_aspect), height / rows)
     cover = max(round(columns * pixel_aspect * scale), width), max(round(rows * scale), height)
     left, top = (cover[0] - width) // 2, (cover[1] - height) // 2
-    return cover, np.s_[top : top + height, left : left + width], turns
+    return cover, np.s_[top : top + height, left : left + width]
 
 
 def file_fingerprint(path: Path, size: int | None = None) -> list[int]:

@@ -106,10 +106,13 @@ class ImageSequence(Clip):
         size = self.format.width, self.format.height
         try:
             with Image.open(path) as image:
-                image.draft("RGB", (max(size), max(size)))  # JPEG can decode at a lower scale
+                if not self.format.fit:
+                    image.draft("RGB", (max(size), max(size)))  # JPEG can decode at a lower scale
                 upright: Image.Image = ImageOps.exif_transpose(image)
                 if upright.mode.startswith("I;16"):  # converting would clip it to white
                     upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+                if self.format.fit:
+                    return self.format.fit(np.asarray(upright.convert("RGB")), 1)
                 fitted = ImageOps.fit(upright.convert("RGB"), size, Image.Resampling.BILINEAR)
                 return np.asarray(fitted)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

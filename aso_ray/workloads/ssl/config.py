@@ -15,7 +15,8 @@ class ModelConfig(Settings):
     name: str = "resnet18"
     """`small_cnn`, or a torchvision classification model."""
     weights_path: UserPath | None = None
-    """A state dict of that model (`.pt`, `.pth` or `.safetensors`) to start the backbone from."""
+    """A state dict of that model (`.pt`, `.pth` or `.safetensors`) to start the backbone from.
+    Its BatchNorm statistics stay as they are."""
     head_hidden: PositiveInt | None = None
     """The projection head's hidden width. Unset: the backbone's."""
     head_output: PositiveInt = 128

@@ -27,11 +27,12 @@ class SslWorkload(Workload):
 
     def __init__(self, config: SslConfig, earlier: Position | None = None) -> None:
         super().__init__(config)
-        self.dataset = find_dataset(config.data)
+        self.dataset = find_dataset(config.data, missing_ok=earlier is not None)
         self.sample_bytes = 3 * config.data.width * config.data.height
         self.evaluations = config.evaluate.times if self.dataset.heldout else 0
         self._backbone = None
-        if config.model.weights_path is not None:
+        # With an earlier position comes a checkpoint, which has the weights.
+        if config.model.weights_path is not None and earlier is None:
             from aso_ray.workloads.ssl.weights import read_weights  # otherwise torch stays away
 
             self._backbone = read_weights(config.model.weights_path)
@@ -76,6 +77,6 @@ class SslWorkload(Workload):
 
 
 def _build_learner(config: SslConfig, backbone: Arrays | None, setup: LearnerSetup) -> Learner:
-    from aso_ray.workloads.ssl.learner import SslLearner  # only a replica needs torch
+    from aso_ray.workloads.ssl.supplied import BackboneLearner  # only a replica needs torch
 
-    return SslLearner(config, setup, backbone)
+    return BackboneLearner(config, setup, backbone)
