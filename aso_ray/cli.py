@@ -2,15 +2,31 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import aso_ray
 from aso_ray.errors import InputError
 from aso_ray.terminal import messages_on_terminal, show_entries, show_run, show_sweep
 
+
+class _Commands(TyperGroup):
+    def invoke(self, context: Any) -> Any:
+        """A usage error repeats the argument, which may be a camera's URL."""
+        try:
+            return super().invoke(context)
+        except Exception as error:
+            if hasattr(error, "format_message") and "://" in error.message:
+                from aso_ray.settings import without_any_secrets
+
+                error.message = without_any_secrets(error.message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Learn in one pass from streams whose samples depend on each other in time.",
     no_args_is_help=True,
     add_completion=False,
@@ -55,7 +71,7 @@ def run(
 
 @app.command()
 def resume(folder: Run, overrides: Overrides = None) -> None:
-    """Continue a run from its last checkpoint. Overrides may change cluster and checkpoint."""
+    """Continue a run, finished or not, with the samples that it has not seen."""
     show_run(aso_ray.resume(folder, overrides or [], progress=True), folder)
 
 

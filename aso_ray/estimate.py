@@ -8,17 +8,19 @@ from typing import Any
 from aso_ray.cluster.placement import place
 from aso_ray.config import Config
 from aso_ray.errors import InputError
-from aso_ray.runner import build_method, build_workload, learner_setup
+from aso_ray.runner import build_method, build_workload, learner_setup, with_parent
 from aso_ray.session import expected_length, too_short
 from aso_ray.signals import Stop
 from aso_ray.trainer import Trainer
 
 TRIAL_SECONDS = 3
+FEED_SECONDS = 30
 
 
 def dry_run(config: Config) -> dict[str, Any]:
     """The stream's length, the buffer's size, and the training time on the run's own actors."""
-    workload = build_workload(config)
+    config, parent = with_parent(config)
+    workload = build_workload(config, parent)
     method = build_method(config, workload)
     setup = learner_setup(config, workload, method)
     with (
@@ -31,14 +33,14 @@ def dry_run(config: Config) -> dict[str, Any]:
             stream, method, population, config.task.max_samples or sys.maxsize, Stop()
         )
         began, first = time.perf_counter(), 0
-        trainer.settle(trainer.advance(1, 1))
+        _advance(trainer, 1, 1)
         if not method.steps and not stream.live:
             raise InputError(too_short(method.seen, method))
         if not trainer.ended:  # the first step is slower than the rest
             began, first = time.perf_counter(), method.seen
         while not trainer.ended and time.perf_counter() - began < TRIAL_SECONDS:
             until = method.seen + workload.samples_per_record(length)
-            trainer.settle(trainer.advance(until, sys.maxsize))
+            _advance(trainer, until, sys.maxsize)
         rate = (method.seen - first) / (time.perf_counter() - began)
     return {
         "samples": length or "unknown",
@@ -48,3 +50,9 @@ def dry_run(config: Config) -> dict[str, Any]:
         "estimated_train_minutes": length / rate / 60 if length and rate else "unknown",
         **stream.facts(),
     }
+
+
+def _advance(trainer: Trainer, samples: int, steps: int) -> None:
+    trainer.settle(trainer.advance(samples, steps, time.monotonic() + FEED_SECONDS))
+    if trainer.stop.failure is not None:
+        raise trainer.stop.failure

@@ -1,6 +1,7 @@
 """Writing files: whole or not at all, and safe to open."""
 
 import csv
+import errno
 import io
 import os
 import re
@@ -10,8 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from aso_ray.errors import InputError
+from aso_ray.errors import InputError, RunError
+from aso_ray.settings import local_path
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 PARTIAL_SUFFIX = ".partial"
 # Text that starts like a formula, and is not just a signed number.
 FORMULA = re.compile(r"\s*(?![-+][\d.]+([eE][-+]?\d+)?$)[=+@-]")
@@ -35,12 +38,18 @@ def atomic_writer(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
     """A file that the user has named for a result. One that exists is never replaced."""
+    path = local_path(path, "--out")
     if path.exists():
         raise InputError(f"{path} already exists. Delete it, or choose another name")
     if not os.access(path.absolute().parent, os.W_OK):
         raise InputError(f"{path}: {path.parent} is not a folder that can be written to")
-    with atomic_writer(path) as file:
-        yield file
+    try:
+        with atomic_writer(path) as file:
+            yield file
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        raise RunError(f"{path}: the disk is full ({error.strerror})") from error
 
 
 def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:

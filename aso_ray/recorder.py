@@ -21,10 +21,10 @@ class Recorder:
         self._unwritten: Callable[[], None] | None = None
         self._clock = time.perf_counter()
 
-    def train(self, until_samples: int, until_steps: int) -> Tally:
+    def train(self, until_samples: int, until_steps: int, until_time: float) -> Tally:
         trainer, method = self._trainer, self._trainer.method
         before = method.seen, method.steps
-        tally = trainer.advance(until_samples, until_steps)
+        tally = trainer.advance(until_samples, until_steps, until_time)
         scalars = method.gauges()
         if trainer.stream.live:
             facts = trainer.stream.facts().items()

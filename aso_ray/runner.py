@@ -1,6 +1,5 @@
 """A whole run: check the input, place the replicas, and see the training through failures."""
 
-import errno
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -9,17 +8,19 @@ from typing import Any
 
 from aso_ray.cluster.placement import place
 from aso_ray.config import Config, load_config
+from aso_ray.config.comparing import inherit, require_resumable
 from aso_ray.config.sources import Overrides
 from aso_ray.errors import InputError, RunError
+from aso_ray.files import DISK_FULL
 from aso_ray.machine import require_memory
 from aso_ray.methods.base import Method, MethodSetup
 from aso_ray.population import ReplicaLost
 from aso_ray.results.saved import SavedRun
-from aso_ray.runs.checkpoints import saved_states
+from aso_ray.runs.checkpoints import Checkpoint, CheckpointReader, saved_samples, saved_states
 from aso_ray.runs.folder import RunFolder, claim
 from aso_ray.runs.progress import Progress
 from aso_ray.session import Session, too_short
-from aso_ray.settings import identity, without_secrets
+from aso_ray.settings import local_path
 from aso_ray.signals import deferred_stop
 from aso_ray.streams.base import Stream
 from aso_ray.workloads import find_workload
@@ -42,14 +43,10 @@ def run(
 ) -> dict[str, Any]:
     """Train as `config` says, write the run folder `out`, and return its summary.
 
-    With `resume`, a run of the same config that is already there is continued. `workload`
-    stands in for the one that the config names.
+    With `resume`, the run that is already there goes on with the samples that it has not seen.
+    `workload` stands in for the one that the config names.
     """
-    folder = RunFolder(Path(out))
-    if resume and folder.finished:
-        _require_same_run(config, folder)
-        return folder.read_summary()
-    workload = workload or build_workload(config)
+    folder = RunFolder(local_path(out, "--out"))
     with claim(folder.path), _causes_named(folder):
         fresh = not folder.holds_run
         if not fresh and not resume:
@@ -58,32 +55,43 @@ def run(
                 "--resume"
             )
         if not fresh:
-            _require_same_run(config, folder)
+            earlier = load_config(folder.config)
+            config = inherit(config, earlier)
+            require_resumable(earlier, config, folder.path)
+        saved, parent = CheckpointReader(folder.checkpoints), None
+        if saved.load() is None:
+            config, parent = with_parent(config)
         try:
-            summary = _train(config, folder, workload, Progress(progress))
+            workload = workload or build_workload(config, saved.load() or parent)
+            _train(config, folder, saved, parent, workload, Progress(progress))
         except InputError:
-            if fresh and not saved_states(folder.checkpoints):
+            if fresh and not saved_samples(folder.checkpoints) and not folder.predictions.exists():
                 folder.discard()
             raise
-        folder.write_summary(summary)
         return folder.read_summary()
 
 
 def resume(out: str | Path, overrides: Overrides = (), *, progress: bool = False) -> dict[str, Any]:
-    """Continue the run in the folder `out`. Overrides may change `cluster` and `checkpoint`."""
-    folder = RunFolder(Path(out))
+    """Continue the run in the folder `out`, finished or not, with what it has not seen."""
+    folder = RunFolder(local_path(out, "DIR"))
     if not folder.config.is_file():
         raise InputError(f"{out}: no run to resume here (it has no {folder.config.name})")
     return run(load_config(folder.config, overrides), out, resume=True, progress=progress)
 
 
-def build_workload(config: Config) -> Workload:
-    kind, task = find_workload(config.task.workload), config.task
-    if task.from_path is None:
-        return kind(task)
-    earlier = SavedRun(task.from_path, task.workload)
-    earlier.require_same(config, kind.state_sections)
-    return kind(task, earlier.checkpoint.notes["position"])
+def with_parent(config: Config) -> tuple[Config, Checkpoint | None]:
+    """The config with what it inherits from the run that `--from` names, and that run's model."""
+    if config.task.from_path is None:
+        return config, None
+    parent = SavedRun(config.task.from_path, config.task.workload)
+    config = inherit(config, parent.config)
+    parent.require_same(config, find_workload(config.task.workload).state_sections)
+    return config, parent.checkpoint
+
+
+def build_workload(config: Config, earlier: Checkpoint | None = None) -> Workload:
+    kind = find_workload(config.task.workload)
+    return kind(config.task, earlier.notes["position"] if earlier else None)
 
 
 def learner_setup(config: Config, workload: Workload, method: Method) -> LearnerSetup:
@@ -102,22 +110,33 @@ def build_method(config: Config, workload: Workload) -> Method:
 
 
 def _train(
-    config: Config, folder: RunFolder, workload: Workload, progress: Progress
-) -> dict[str, Any]:
+    config: Config,
+    folder: RunFolder,
+    saved: CheckpointReader,
+    parent: Checkpoint | None,
+    workload: Workload,
+    progress: Progress,
+) -> None:
     method = build_method(config, workload)
     setup = learner_setup(config, workload, method)
 
     with ExitStack() as stack:
-        stream = stack.enter_context(closing(_open_stream(workload, method)))
-        _require_one_step(config, workload, method, stream)
+        stream = _open_stream(workload, method, saved, stack)
+        if saved.load() is None:
+            _require_one_step(config, workload, method, stream)
+        elif folder.finished and not _has_more(config, stream, saved_samples(saved.folder)):
+            log.info("%s has finished, and there are no new samples", folder.path)
+            return
         spawn = stack.enter_context(place(config.training.cluster, workload, setup, method))
         folder.write_config(config.to_dict())
         losses, newest = 0, saved_states(folder.checkpoints)[-1:]
         while True:
             try:
                 with spawn(losses > 0) as population, deferred_stop() as stop, progress.shown():
-                    session = Session(config, folder, workload, stream, method, population, stop)
-                    return session.run(progress)
+                    Session(config, folder, saved, workload, stream, method, population, stop).run(
+                        progress, None if saved.load() else parent
+                    )
+                return
             except ReplicaLost as lost:
                 before, newest = newest, saved_states(folder.checkpoints)[-1:]
                 losses = losses + 1 if newest == before else 1
@@ -127,10 +146,26 @@ def _train(
                         "than cluster.hang_seconds"
                     ) from lost
                 log.warning("Going back to the last checkpoint: %s", lost)
-            method = build_method(config, workload)
+            method, saved = build_method(config, workload), CheckpointReader(folder.checkpoints)
             if not stream.live:
                 stream.close()
-                stream = stack.enter_context(closing(_open_stream(workload, method)))
+                stream = _open_stream(workload, method, saved, stack)
+
+
+def _open_stream(
+    workload: Workload, method: Method, saved: CheckpointReader, stack: ExitStack
+) -> Stream:
+    stream = workload.open_shuffled() if method.shuffled else workload.open_stream()
+    stack.callback(stream.close)
+    if (checkpoint := saved.load()) is not None:
+        stream.seek(checkpoint.notes["position"])
+    return stream
+
+
+def _has_more(config: Config, stream: Stream, seen: int) -> bool:
+    if config.task.max_samples is not None and seen >= config.task.max_samples:
+        return False
+    return stream.live or stream.ready() > 0
 
 
 def _require_one_step(config: Config, workload: Workload, method: Method, stream: Stream) -> None:
@@ -138,21 +173,12 @@ def _require_one_step(config: Config, workload: Workload, method: Method, stream
     needed, length = method.intake(1, 1), config.task.max_samples
     if not stream.live and stream.length is not None and stream.length < needed:
         with closing(workload.open_stream()) as trial:
-            length = min(len(trial.read(needed)), length or needed)
+            found = 0
+            while found < needed and (count := len(trial.read(needed - found))):
+                found += count
+        length = min(found, length or needed)
     if length is not None and length < needed:
         raise InputError(too_short(length, method))
-
-
-def _open_stream(workload: Workload, method: Method) -> Stream:
-    return workload.open_shuffled() if method.shuffled else workload.open_stream()
-
-
-def _require_same_run(config: Config, folder: RunFolder) -> None:
-    saved, given = identity(load_config(folder.config).to_dict()), identity(config.to_dict())
-    for key in saved | given:
-        if saved.get(key) != given.get(key):
-            old, new = (without_secrets(str(side.get(key))) for side in (saved, given))
-            raise InputError(f"{folder.path} holds another run: its {key} is {old}, not {new}")
 
 
 @contextmanager
@@ -161,11 +187,10 @@ def _causes_named(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in DISK_FULL:
             raise
         raise RunError(
-            f"the disk is full ({error.strerror}). The last checkpoint is whole: free some space, "
-            f"then run: {folder.resume_command}"
+            f"{folder.path}: the disk is full ({error.strerror}). Free some space. {_left(folder)}"
         ) from error
     except RuntimeError as error:
         # By name, since the driver need not import torch.
@@ -173,5 +198,11 @@ def _causes_named(folder: RunFolder) -> Iterator[None]:
             raise
         raise RunError(
             "the GPU is out of memory. Lower batch_size or augment.size, shrink the buffer, or "
-            "raise cluster.gpus_per_actor. The last checkpoint is whole"
+            f"raise cluster.gpus_per_actor. {_left(folder)}"
         ) from error
+
+
+def _left(folder: RunFolder) -> str:
+    if not saved_states(folder.checkpoints):
+        return "No checkpoint had been written yet"
+    return f"The last checkpoint is whole. Continue with: {folder.resume_command}"

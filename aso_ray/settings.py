@@ -70,8 +70,12 @@ def _refuse_url(path: Path) -> Path:
     return path
 
 
-# Absolute, so that a saved config means the same from any folder.
-UserPath = Annotated[Path, AfterValidator(lambda path: _refuse_url(path).expanduser().absolute())]
+def absolute(path: Path) -> Path:
+    """So that a saved config means the same from any folder."""
+    return _refuse_url(path).expanduser().absolute()
+
+
+UserPath = Annotated[Path, AfterValidator(absolute)]
 
 
 def identity(tree: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,47 +1,49 @@
-"""Turning Ctrl-C and SIGTERM into a request to stop, so that a run can save first."""
+"""Turning whatever would end a run into a request to stop, so that it can save first."""
 
+import math
 import signal
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class _Woken(BaseException):
-    pass
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# How long a stopped run may go on with what a feed has already sent.
+GRACE_SECONDS = 3
 
 
 class Stop:
     def __init__(self) -> None:
         self.requested = False
-        self._waiting = False
+        self.by_hand = False
+        """It was Ctrl-C."""
+        self.failure: Exception | None = None
+        self._deadline = math.inf
 
-    def wait_for(self, blocking_call: Callable[[], int]) -> int | None:
-        """The call's result, or None if a stop is asked for first. A feed may stay silent."""
-        try:
-            self._waiting = True
-            result = None if self.requested else blocking_call()
-            self._waiting = False
-        except _Woken:
-            return None
-        return result
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() >= self._deadline
 
-    def request(self, number: int, frame: FrameType | None) -> None:
+    def fail(self, error: Exception) -> None:
+        """For a failure that leaves the model and its place in the stream whole."""
+        self.requested, self.failure, self._deadline = True, self.failure or error, -math.inf
+
+    def on_signal(self, number: int, frame: FrameType | None) -> None:
         if self.requested and number == signal.SIGINT:
             raise KeyboardInterrupt
-        self.requested = True
-        if self._waiting:
-            self._waiting = False
-            raise _Woken
+        self.requested, self.by_hand = True, number == signal.SIGINT
+        self._deadline = min(self._deadline, time.monotonic() + GRACE_SECONDS)
 
 
 @contextmanager
 def deferred_stop() -> Iterator[Stop]:
-    """A second Ctrl-C interrupts at once."""
-    stop, in_main_thread = Stop(), threading.current_thread() is threading.main_thread()
-    previous = {each: signal.signal(each, stop.request) for each in STOP_SIGNALS if in_main_thread}
+    """A second Ctrl-C interrupts at once. Under `nohup`, a hang-up is still ignored."""
+    stop, previous = Stop(), {}
+    if threading.current_thread() is threading.main_thread():
+        for number in STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                previous[number] = signal.signal(number, stop.on_signal)
     try:
         yield stop
     finally:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from aso_ray.cluster.tasks import Task, run_side_by_side
-from aso_ray.config import Config
+from aso_ray.config import Config, load_config
+from aso_ray.config.comparing import difference, inherit
 from aso_ray.config.grid import Point, load_grid
 from aso_ray.errors import InputError, RunError
 from aso_ray.runner import run
 from aso_ray.runs.folder import RunFolder, claim, find_runs
-from aso_ray.settings import flatten, identity, without_secrets
+from aso_ray.settings import PLACEMENT_KEYS, local_path, without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def sweep(source: str | Path, overrides: Iterable[str], out: str | Path) -> list
 
     A run that fails does not stop the rest; RunError is raised once they have all ended.
     """
-    return run_points(load_grid(source, overrides), Path(out).absolute())
+    return run_points(load_grid(source, overrides), local_path(out, "--out").absolute())
 
 
 def run_points(points: list[Point], out: Path) -> list[Path]:
@@ -71,16 +72,10 @@ def _with_cache(config: Config, folder: Path) -> Config:
 
 def _assign_folders(points: list[Point], out: Path) -> list[Path]:
     """A run keeps the folder that it has, so a grid can grow. A new one is named by its choices."""
-    existing = {found.path: flatten(found.read_config()) for found in find_runs(out)}
+    existing = {found.path: load_config(found.config) for found in find_runs(out)}
     folders: list[Path] = []
     for point in points:
-        settings = flatten(point.config.to_dict())
-        keys = [*identity(settings), *point.choices]
-        same = (
-            path
-            for path, saved in existing.items()
-            if all(saved.get(key) == settings.get(key) for key in keys)
-        )
+        same = (path for path, saved in existing.items() if _is_run_of(point, saved))
         folder = next((path for path in same if path not in folders), None)
         name, copy = _folder_name(point.choices), 1
         while folder is None:
@@ -90,6 +85,13 @@ def _assign_folders(points: list[Point], out: Path) -> list[Path]:
                 folder = candidate
         folders.append(folder)
     return folders
+
+
+def _is_run_of(point: Point, saved: Config) -> bool:
+    def matters(key: str) -> bool:
+        return key in point.choices or not key.startswith(PLACEMENT_KEYS)
+
+    return difference(saved, inherit(point.config, saved), matters) is None
 
 
 def _folder_name(choices: dict[str, Any]) -> str:

@@ -1,6 +1,8 @@
 """What the command and a job's driver print, and how they exit. Needs no other package."""
 
+import errno
 import logging
+import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -23,6 +25,14 @@ def messages_on_terminal() -> Iterator[None]:
     except (InputError, RunError) as error:
         print(f"aso-ray: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        print(
+            f"aso-ray: {error.filename or 'the output'}: {error.strerror}",
+            file=sys.stderr,
+        )
+        sys.exit(1)
     except ModuleNotFoundError as error:
         print(
             f"aso-ray: a machine of this run lacks the Python package {error.name}. "
@@ -33,6 +43,11 @@ def messages_on_terminal() -> Iterator[None]:
     except SystemExit as stop:
         # Typer answers Ctrl-C with 130, and Ray answers SIGTERM with 15.
         sys.exit(stop.code if stop.code in (None, 0, 2) else 1)
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # or Python would try again as it exits, and print a traceback
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def show_entries(entries: dict[str, Any]) -> None:
@@ -42,8 +57,10 @@ def show_entries(entries: dict[str, Any]) -> None:
 
 
 def show_run(summary: dict[str, Any], folder: Path) -> None:
-    # A run on piped rows has given standard output to its predictions.
-    with redirect_stdout(sys.stderr if "malformed_rows" in summary else sys.stdout):
+    from aso_ray.config import load_config
+
+    taken = load_config(folder / "config.yaml").task.writes_stdout
+    with redirect_stdout(sys.stderr if taken else sys.stdout):
         show_entries(summary)
         print(f"\nCurves: {tensorboard_command(folder)}")
 

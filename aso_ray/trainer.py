@@ -1,21 +1,18 @@
 """The one training loop, for every method and workload: Algorithm 1 of Patel et al."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 
-import numpy as np
-
-from aso_ray.errors import RunError
+from aso_ray.divergence import DivergenceCheck
 from aso_ray.methods.base import Method
-from aso_ray.plan import Arrays, Contest, best_of
+from aso_ray.plan import Contest, best_of
 from aso_ray.population import Population
 from aso_ray.runs.tally import Tally
 from aso_ray.signals import Stop
 from aso_ray.streams.base import Samples, Stream
 
-# Steps in a row without a finite loss, after which a run is given up.
-PATIENCE = 20
-# A slow feed gets its metrics and checkpoints by the clock.
-LIVE_SECONDS = 5
+POLL_SECONDS = 0.1
 
 
 class Trainer:
@@ -28,22 +25,20 @@ class Trainer:
         self.limit = limit
         self.stop = stop
         self.after_ingest: Callable[[Samples], None] = lambda samples: None
+        self.divergence = DivergenceCheck()
         self.ended = False
-        self.failed_in_a_row = 0
-        self.failed_steps = 0
 
-    def advance(self, until_samples: int, until_steps: int) -> Tally:
-        """Train until either count is reached or the stream ends. `settle` must follow."""
+    def advance(self, until_samples: int, until_steps: int, until_time: float) -> Tally:
+        """Train until either count is reached, the stream ends or fails, or a feed has run until
+        `until_time`. `settle` must follow."""
         method, population, tally = self.method, self.population, Tally()
         while not self.ended and method.seen < until_samples and method.steps < until_steps:
             wanted = method.intake(until_samples - method.seen, until_steps - method.steps)
-            if self.stream.live:
-                ready = None if tally.age > LIVE_SECONDS else self.stop.wait_for(self.stream.ready)
-                if ready is None:
-                    break
-                wanted = min(wanted, max(ready, 1))
-            samples = self.stream.read(min(wanted, self.limit - method.seen))
-            self.ended = len(samples) < wanted or method.seen + wanted == self.limit
+            try:
+                samples = self._read(min(wanted, self.limit - method.seen), until_time)
+            except Exception as error:  # raised once the steps so far are saved
+                self.stop.fail(error)
+                break
             tally.lap("read")
             if not len(samples):
                 break
@@ -63,29 +58,28 @@ class Trainer:
             self.after_ingest(samples)
             if self.stream.live:  # or the feed's backlog would move to the actors
                 tally.settle()
+            self.ended = method.seen == self.limit
             tally.lap()
         return tally
 
     def settle(self, tally: Tally) -> None:
         """Wait for the steps of one `advance`, and give the run up if it has diverged."""
         tally.settle()
-        losses = tally.losses()
-        finite = np.flatnonzero(np.isfinite(losses))
-        self.failed_steps += len(losses) - len(finite)
-        if len(finite):
-            self.failed_in_a_row = len(losses) - 1 - int(finite[-1])
-        else:
-            self.failed_in_a_row += len(losses)
-        never_stepped = self.ended and 0 < self.method.steps == self.failed_steps
-        if self.failed_in_a_row >= PATIENCE or never_stepped:
-            raise RunError(
-                f"the loss was not finite in the last {self.failed_in_a_row} steps, up to step "
-                f"{self.method.steps}. Lower optim.rate, or bound the weights with optim.radius"
-            )
+        if tally.last_step is not None:
+            ceiling = partial(self.population.ask, "loss_ceiling", *tally.last_step)
+            self.divergence.count(tally.losses(), ceiling)
+        self.divergence.require_sound(self.method.steps, self.ended)
 
-    def state(self) -> Arrays:
-        return {"counters": np.array([self.ended, self.failed_in_a_row, self.failed_steps])}
-
-    def load_state(self, state: Arrays) -> None:
-        ended, self.failed_in_a_row, self.failed_steps = state["counters"].tolist()
-        self.ended = bool(ended)
+    def _read(self, wanted: int, until_time: float) -> Samples:
+        """Nothing at the end, and while a feed is silent."""
+        if self.stream.live and wanted > 0:
+            while time.monotonic() < until_time and not self.stop.requested:
+                if self.stream.wait(POLL_SECONDS):
+                    break
+            # What a feed has sent cannot be read again, so a stop lets it be learned first.
+            if time.monotonic() >= until_time or self.stop.overdue or not self.stream.wait(0):
+                return ()
+        wanted = min(wanted, self.stream.ready()) if wanted > 0 else 0
+        samples = self.stream.read(wanted) if wanted else ()
+        self.ended = not len(samples)
+        return samples

@@ -27,6 +27,7 @@ from aso_ray.cluster.startup import knock
 from aso_ray.config.grid import Point, load_grid
 from aso_ray.config.sources import load_config
 from aso_ray.errors import InputError, RunError
+from aso_ray.settings import local_path, without_any_secrets, without_secrets
 from aso_ray.terminal import tensorboard_command
 
 ENTRYPOINT = "python -u -m aso_ray.cluster.job_driver"
@@ -73,9 +74,9 @@ def submit_job(
     source: str, overrides: list[str], address: str, out: Path, *, sweep: bool, resume: bool
 ) -> Job:
     points = load_grid(source, overrides) if sweep else [Point(load_config(source, overrides), {})]
-    out = out.absolute()
+    out = local_path(out, "--out").absolute()
     order = {
-        "points": [[point.config.to_dict(), point.choices] for point in points],
+        "points": [[point.config.to_dict(given_only=True), point.choices] for point in points],
         "out": str(out),
         "anchor": str(_anchor(out)),
         "sweep": sweep,
@@ -106,6 +107,8 @@ def _staged(order: dict[str, Any]) -> Iterator[dict[str, Any]]:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(module, copy)
         working.mkdir()
+        # It may hold a camera's password, and Ray keeps a file's mode when it unpacks it.
+        (working / ORDER_FILE).touch(0o600)
         (working / ORDER_FILE).write_text(json.dumps(order))
         # Apart from the order, so that nodes reuse the package and its compiled kernels.
         yield {
@@ -119,6 +122,7 @@ def _staged(order: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _explained(address: str) -> Iterator[None]:
     for chatty in ("dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging"):
         logging.getLogger(f"ray.{chatty}").setLevel(logging.ERROR)
+    address = without_secrets(address)
     try:
         with patch.dict(os.environ):
             for overriding in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
@@ -129,7 +133,7 @@ def _explained(address: str) -> Iterator[None]:
             f"--address: {address} needs its token in RAY_AUTH_TOKEN; none or a wrong one was given"
         ) from None
     except (OSError, ValueError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
+        cause = without_any_secrets(str(error).partition("\n")[0])
         raise InputError(
             f"--address: no Ray Jobs API answers at {address} ({cause}). "
             "It is the dashboard's address, such as http://head:8265"

@@ -1,6 +1,5 @@
 """A run's typed config, and what to tell a user whose config does not fit it."""
 
-import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +9,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from aso_ray.cluster.layout import ClusterConfig
-from aso_ray.errors import InputError
+from aso_ray.errors import InputError, suggestion
 from aso_ray.methods import MethodConfig
 from aso_ray.methods.aso import AsoConfig
 from aso_ray.runs.checkpoints import CheckpointConfig
-from aso_ray.settings import Settings, flatten
+from aso_ray.settings import Settings, flatten, without_any_secrets
 from aso_ray.workloads import find_workload
 from aso_ray.workloads.base import WorkloadConfig
 
@@ -43,10 +42,14 @@ class Config:
             return cls(task_type.model_validate(task), TrainingConfig.model_validate(training))
         except ValidationError as error:
             known = [*dotted_keys(task_type), *dotted_keys(TrainingConfig)]
-            raise InputError(_explain(error.errors(), tree, known)) from None
+            raise InputError(without_any_secrets(_explain(error.errors(), tree, known))) from None
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.task.model_dump(mode="json") | self.training.model_dump(mode="json")
+    def to_dict(self, given_only: bool = False) -> dict[str, Any]:
+        task, training = (
+            part.model_dump(mode="json", exclude_unset=given_only)
+            for part in (self.task, self.training)
+        )
+        return task | training
 
     def input_paths(self) -> dict[str, Path]:
         """The files and folders that the run reads, by key."""
@@ -115,8 +118,10 @@ def _locate(problem: ErrorDetails, tree: Any) -> tuple[str, str]:
 
 
 def _suggestion(key: str, known: list[str]) -> str:
-    same_leaf = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
-    nearest = difflib.get_close_matches(
-        key, same_leaf or known, n=1, cutoff=0 if same_leaf else 0.5
-    )
-    return f". Did you mean {nearest[0]}?" if nearest else ""
+    """A key with the same last part, or one of the same section whose last part is close."""
+    section, _, leaf = key.rpartition(".")
+    parted = [other.rpartition(".") for other in known]
+    if same_leaf := ["".join(parts) for parts in parted if parts[2] == leaf]:
+        return suggestion(key, same_leaf, closeness=0)
+    beside = [other for parent, _, other in parted if parent == section]
+    return suggestion(leaf, beside, prefix=key.removesuffix(leaf)) or suggestion(key, known, 0.85)

@@ -11,7 +11,7 @@ import yaml
 
 from aso_ray.config.schema import Config
 from aso_ray.errors import InputError
-from aso_ray.settings import flatten
+from aso_ray.settings import URL, flatten, without_any_secrets, without_secrets
 
 Tree = dict[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -25,10 +25,26 @@ PRESETS = (
 )
 # Keys whose values are the user's own text, however much it looks like YAML.
 TEXT_KEYS = re.compile(r"(^|[._])(path|cache|address)$")
+MOST_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
     """YAML as people write it: 1e-3 is a number, and a key given twice is a mistake."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Anchors within anchors can make a few lines stand for billions of values."""
+        waiting, count = [node], 0
+        while waiting:
+            if isinstance(inner := waiting.pop(), yaml.SequenceNode):
+                waiting += inner.value
+            elif isinstance(inner, yaml.MappingNode):
+                waiting += [part for pair in inner.value for part in pair]
+            if (count := count + 1) + len(waiting) > MOST_VALUES:
+                raise yaml.YAMLError(
+                    f"holds over {MOST_VALUES:,} values: look for anchors that nest or name "
+                    "themselves"
+                )
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -76,8 +92,8 @@ def read_tree(source: str | Path, beside: Path = Path(), depth: int = 0) -> Tree
     try:
         with path.open("rb") as file:
             own = yaml.load(file, _Loader)
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from None
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path}: {without_any_secrets(' '.join(str(error).split()))}") from None
     if not isinstance(own, dict) or not isinstance(own.get("when", {}), dict):
         raise InputError(f"{path}: expected lines of `key: value`")
 
@@ -105,8 +121,8 @@ def parse_overrides(overrides: Overrides) -> Tree:
 
 def split_override(override: str) -> tuple[str, str]:
     key, equals, text = override.partition("=")
-    if not key or not equals:
-        raise InputError(f"{override}: expected key=value")
+    if not key or not equals or URL.match(key):
+        raise InputError(f"{without_secrets(override)}: expected key=value, as in data.path=...")
     return key, text
 
 
@@ -119,7 +135,7 @@ def parse_value(key: str, text: str) -> Any:
     if text[:1] in ("[", "{") or re.fullmatch(r"true|false|[-+]?[\d_.]+([eE][-+]?\d+)?", text):
         try:
             return yaml.load(text, _Loader)
-        except yaml.YAMLError:
+        except (yaml.YAMLError, RecursionError):
             return text
     return text
 
@@ -129,7 +145,8 @@ def _find(source: str | Path, beside: Path) -> Path:
         if path.is_file():
             return path
     presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.yaml")))
-    raise InputError(f"{source}: no such file or preset. The presets are {presets}")
+    name = without_secrets(str(source))
+    raise InputError(f"{name}: no such file or preset. The presets are {presets}")
 
 
 def _override(tree: Tree, settings: Tree) -> None:

@@ -3,18 +3,19 @@
 from pathlib import Path
 
 from aso_ray.config import Config, load_config
+from aso_ray.config.comparing import difference
 from aso_ray.config.sources import Overrides
 from aso_ray.errors import InputError
 from aso_ray.runs.checkpoints import CheckpointReader
 from aso_ray.runs.folder import RunFolder
-from aso_ray.settings import flatten
+from aso_ray.settings import local_path
 
 
 class SavedRun:
     """Its newest whole checkpoint, whether or not the run has finished."""
 
     def __init__(self, path: str | Path, workload: str, overrides: Overrides = ()) -> None:
-        folder = RunFolder(Path(path))
+        folder = RunFolder(local_path(path, "DIR"))
         self.reader = CheckpointReader(folder.checkpoints)
         if not folder.config.is_file() or (checkpoint := self.reader.load()) is None:
             raise InputError(f"{path}: holds no run with a checkpoint")
@@ -25,10 +26,9 @@ class SavedRun:
 
     def require_same(self, config: Config, sections: tuple[str, ...]) -> None:
         """Its state fits only a learner that agrees with it on these."""
-        saved, given = flatten(self.folder.read_config()), flatten(config.to_dict())
-        for key in sorted(saved | given, key=lambda key: not key.endswith(".name")):
-            free = key.endswith(("path", ".rate"))
-            if key.startswith(sections) and not free and saved.get(key) != given.get(key):
-                raise InputError(
-                    f"{key}: {self.folder.path} has {saved.get(key)!r}, not {given.get(key)!r}"
-                )
+
+        def matters(key: str) -> bool:
+            return key.startswith(sections) and not key.endswith(("path", ".rate"))
+
+        if found := difference(load_config(self.folder.config), config, matters):
+            raise InputError(f"the model in {self.folder.path} does not fit: {found}")

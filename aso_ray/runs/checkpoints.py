@@ -6,6 +6,7 @@ segment for the slots filled since the one before, and lists the older ones that
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from aso_ray.errors import InputError
 from aso_ray.files import PARTIAL_SUFFIX
 from aso_ray.plan import Arrays, Ints
+from aso_ray.runs import format1
 from aso_ray.runs.archive import DamagedArchive, read_archive, write_archive
 from aso_ray.settings import Settings
 
@@ -49,11 +51,18 @@ class CheckpointReader:
 
     def load(self) -> Checkpoint | None:
         """The newest whole checkpoint, if any was written. `buffer` then gives its samples."""
+        return self._newest
+
+    @cached_property
+    def _newest(self) -> Checkpoint | None:
         for path in reversed(saved_states(self.folder)):
             try:
                 arrays, notes = read_archive(path)
                 self.segments = {n: self._read_segment(n)["/slots"] for n in notes["segments"]}
-                return Checkpoint(_split_parts(arrays), notes["run"])
+                checkpoint = Checkpoint(_split_parts(arrays), notes["run"])
+                if "trainer" in checkpoint.parts:
+                    format1.upgrade(*checkpoint)
+                return checkpoint
             except DamagedArchive as damage:
                 log.warning("Checkpoint %s is damaged and is passed over: %s", path.name, damage)
                 self.damaged.append(path)
@@ -153,6 +162,11 @@ def _segment_path(folder: Path, segment: int) -> Path:
 def saved_states(folder: Path) -> list[Path]:
     """The checkpoints in a folder, oldest first."""
     return sorted(folder.glob("state-*.safetensors"))
+
+
+def saved_samples(folder: Path) -> int:
+    """How many samples the newest checkpoint has seen."""
+    return max((int(path.stem.removeprefix("state-")) for path in saved_states(folder)), default=0)
 
 
 def _split_parts(arrays: Arrays) -> dict[str, Arrays]:

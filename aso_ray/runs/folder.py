@@ -4,7 +4,7 @@ import json
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +86,8 @@ def claim(folder: Path) -> Iterator[None]:
     """Create and lock a folder. The system frees the lock however its holder dies."""
     if in_ray_job() and "runtime_resources" in folder.absolute().parts:
         raise InputError(f"{folder}: Ray deletes a job's own folder. Give --out an absolute path")
-    lock, existed = FileLock(folder / ".lock"), folder.exists()
+    lock = FileLock(folder / ".lock")
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
@@ -97,7 +98,9 @@ def claim(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        unused = not existed and {path.name for path in folder.iterdir()} <= {".lock"}
-        if unused:
-            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # another run may have come to share a parent
+            if made and {path.name for path in folder.iterdir()} <= {".lock"}:
+                shutil.rmtree(folder)
+                for parent in made[1:]:
+                    parent.rmdir()
         lock.release()

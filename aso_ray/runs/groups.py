@@ -1,7 +1,7 @@
 """Finished runs, gathered into groups that differ only in their seed."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import yaml
 
+from aso_ray.config import Config
 from aso_ray.errors import InputError
 from aso_ray.runs.folder import RunFolder, find_runs
 from aso_ray.runs.metrics import read_metrics
-from aso_ray.settings import identity, without_secrets
+from aso_ray.settings import flatten, identity, without_any_secrets, without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 # follow from the earlier.
 LEADING_KEYS = ("workload", "data.path", "loss.name", "model.name", "method.name", "method.kappa")
 # Groups that differ in these alone are rivals on one problem, and share a panel.
-RIVAL_KEYS = ("method.", "optim.", "model.")
+RIVAL_KEYS = ("method.", "optim.", "model.", "cluster.")
 
 
 @dataclass
@@ -63,21 +64,38 @@ class Group:
 
 
 def load_groups(roots: Iterable[Path]) -> list[Group]:
-    groups: dict[str, Group] = {}
-    for run in _finished_runs(roots):
-        try:
-            settings = identity(run.read_config())
-            run.read_summary()
-        except (yaml.YAMLError, ValueError, AttributeError) as error:
-            raise InputError(f"{run.path}: its config or summary is damaged ({error})") from None
-        settings.pop("seed", None)
-        groups.setdefault(repr(sorted(settings.items())), Group(settings)).runs.append(run)
+    settings = {run: _settings_of(run) for run in _finished_runs(roots)}
+    groups = []
+    for alike in _gather(settings, identity):
+        # Runs that share a seed too differ in where they ran, as in a sweep over cluster.actors.
+        repeats = len({settings[run]["seed"] for run in alike.runs}) < len(alike.runs)
+        groups += _gather({run: settings[run] for run in alike.runs}, dict) if repeats else [alike]
 
-    for key in _telling_keys([group.settings for group in groups.values()]):
-        values = [group.settings.get(key) for group in groups.values()]
-        for group, value in zip(groups.values(), _shortened(key, values), strict=True):
+    for key in _telling_keys([group.settings for group in groups]):
+        values = [group.settings.get(key) for group in groups]
+        for group, value in zip(groups, _shortened(key, values), strict=True):
             group.choices[key] = value
-    return sorted(groups.values(), key=lambda group: [_order(v) for v in group.choices.values()])
+    return sorted(groups, key=lambda group: [_order(v) for v in group.choices.values()])
+
+
+def _settings_of(run: RunFolder) -> dict[str, Any]:
+    """Through today's schema, so that runs of an older release have the newer keys too."""
+    try:
+        run.read_summary()
+        return flatten(Config.from_dict(run.read_config()).to_dict())
+    except (yaml.YAMLError, ValueError, AttributeError, InputError) as error:
+        cause = without_any_secrets(str(error))
+        raise InputError(f"{run.path}: its config or summary is damaged ({cause})") from None
+
+
+def _gather(
+    runs: dict[RunFolder, dict[str, Any]], choose: Callable[[dict[str, Any]], dict[str, Any]]
+) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for run, settings in runs.items():
+        shared = {key: value for key, value in choose(settings).items() if key != "seed"}
+        groups.setdefault(repr(sorted(shared.items())), Group(shared)).runs.append(run)
+    return list(groups.values())
 
 
 def spread(values: np.ndarray) -> np.ndarray:

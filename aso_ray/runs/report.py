@@ -7,12 +7,13 @@ from aso_ray.errors import InputError
 from aso_ray.runs.groups import load_groups
 from aso_ray.runs.plots import draw_figures
 from aso_ray.runs.tables import ResultTable
+from aso_ray.settings import local_path
 
 
 def report(folders: Iterable[str | Path], out: str | Path) -> ResultTable:
     """Write `report.md`, `report.csv` and the figures of the runs below `folders` into `out`."""
-    out = Path(out)
-    groups = load_groups([Path(folder) for folder in folders])
+    out = local_path(out, "--out")
+    groups = load_groups([local_path(folder, "DIR") for folder in folders])
     table = ResultTable(groups)
     try:
         out.mkdir(parents=True, exist_ok=True)

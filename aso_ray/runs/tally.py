@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aso_ray.plan import Chain, Contest, Floats, Ints
+from aso_ray.plan import Chain, Contest, Floats, Ints, Updates
 from aso_ray.population import Later, Outcome
 
 
@@ -15,7 +15,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(("read", "plan", "compute"), 0.0)
-        self._began = self._clock = time.perf_counter()
+        self._clock = time.perf_counter()
         self._filled: list[Ints] = []
         self._losses: list[Any] = []
         self._kappas: list[Any] = []
@@ -24,10 +24,7 @@ class Tally:
         """The chains that have not been waited for."""
         self.gauges: dict[str, float] | None = None
         """The learner's, if the last plan brought them."""
-
-    @property
-    def age(self) -> float:
-        return time.perf_counter() - self._began
+        self.last_step: tuple[Updates, int] | None = None
 
     def lap(self, phase: str | None = None) -> None:
         """Charge the time since the last lap to `phase`, if any."""
@@ -44,6 +41,8 @@ class Tally:
         self._filled.append(chain.store)
         self._kappas.append(chain.kappas)
         self.running.append(outcome)
+        if len(chain.arrived):
+            self.last_step = chain.updates, len(chain.arrived) - 1
 
     def settle(self) -> None:
         while self.running:
@@ -58,6 +57,7 @@ class Tally:
         self._seconds["compute"] += seconds
         self._filled.append(contest.store)
         self._last_contest = contest.kappas, scores
+        self.last_step = contest.updates, winner or 0
         if winner is None:
             self._losses.append([math.nan])
         else:

@@ -24,13 +24,13 @@ class Stream(ABC):
         return True
 
     def ready(self) -> int:
-        """How many samples can be read without waiting. Waits for one; 0 is the end."""
+        """How many samples can be read without waiting or failing. Waits for one; 0 is the end."""
         return sys.maxsize
 
     @abstractmethod
     def read(self, count: int) -> Samples:
-        """Up to `count` samples; none means that the stream has ended. A read that raises has
-        handed out nothing, so the run can still be saved."""
+        """Up to `count` samples; none means that the stream has ended. If a read of no more than
+        `ready` raises, `position` is as before, so that the run can still be saved."""
 
     @abstractmethod
     def position(self) -> Position:

@@ -1,5 +1,6 @@
 """Reading any number of samples from a source that makes them in chunks of its own size."""
 
+import sys
 from abc import abstractmethod
 
 import numpy as np
@@ -19,6 +20,9 @@ class ChunkedStream(Stream):
     def next_chunk(self) -> np.ndarray | None:
         """The chunk after the present one, or None at the end."""
 
+    def ready(self) -> int:
+        return sys.maxsize if self._has_samples() or self._failure else 0
+
     def read(self, count: int) -> np.ndarray:
         pieces = self.pieces(count)
         return pieces[0] if len(pieces) == 1 else np.concatenate([self._empty, *pieces])
@@ -26,11 +30,7 @@ class ChunkedStream(Stream):
     def pieces(self, count: int) -> list[np.ndarray]:
         """The next samples, as views of the chunks that they are in."""
         pieces = []
-        while count > 0:
-            if self.taken == len(self.chunk):
-                if (chunk := self._next_or_none()) is None:
-                    break
-                self.chunk, self.taken = chunk, 0
+        while count > 0 and self._has_samples():
             pieces.append(self.chunk[self.taken : self.taken + count])
             self.taken += len(pieces[-1])
             count -= len(pieces[-1])
@@ -38,11 +38,13 @@ class ChunkedStream(Stream):
             raise self._failure
         return pieces
 
-    def _next_or_none(self) -> np.ndarray | None:
+    def _has_samples(self) -> bool:
         """A failure waits until the samples before it have been handed out."""
-        if self._failure is None:
+        while self.taken == len(self.chunk) and self._failure is None:
             try:
-                return self.next_chunk()
+                if (chunk := self.next_chunk()) is None:
+                    break
+                self.chunk, self.taken = chunk, 0
             except Exception as error:
                 self._failure = error
-        return None
+        return self.taken < len(self.chunk)

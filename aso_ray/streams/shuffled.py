@@ -36,6 +36,9 @@ class ShuffledStream(Stream):
         self._read = 0
         self.length = count
 
+    def ready(self) -> int:
+        return len(self._order) - self._read
+
     def read(self, count: int) -> np.ndarray:
         chosen = self._order[self._read : self._read + count]
         self._read += len(chosen)

@@ -28,6 +28,11 @@ class WorkloadConfig(Settings):
     """A run whose model this one starts from. `--from` sets it."""
     optim: OptimConfig = OptimConfig()
 
+    @property
+    def writes_stdout(self) -> bool:
+        """The run needs standard output for its results."""
+        return False
+
 
 class Ask(Protocol):
     """Calls a learner's method by name, wherever that learner lives."""
@@ -57,9 +62,14 @@ class Workload(ABC):
 
     state_sections: ClassVar[tuple[str, ...]] = ("model.",)
     """The keys on which two learners must agree for one to take over the other's state."""
+    inherited_keys: ClassVar[tuple[str, ...]] = ()
+    """Those that `--from` takes over, unless they are given."""
+    mendable_keys: ClassVar[tuple[str, ...]] = ()
+    """Those that a resumed run may change, to get past bad data."""
 
     def __init__(self, config: WorkloadConfig, earlier: Position | None = None) -> None:
-        """`earlier` is where the run that this one starts from left its own stream."""
+        """`earlier` is the position in the checkpoint that the model comes from, if any: the run's
+        own, or that of the run which it starts from."""
         self.config = config
 
     @abstractmethod

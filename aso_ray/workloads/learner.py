@@ -10,6 +10,9 @@ from aso_ray.optim.rules import Rule
 from aso_ray.plan import Arrays, Chain, Floats, Ints, Updates
 from aso_ray.streams.base import Samples
 
+# For a loss in nats or standard deviations.
+STANDARD_CEILING = 1e6
+
 
 class LearnerSetup(NamedTuple):
     """What a learner needs to know beyond its workload's config."""
@@ -57,6 +60,10 @@ class Learner(ABC):
         """Step, then score: the loss before and after. The caller undoes a loser."""
         loss = self.step(updates, index)
         return loss, self.score(updates, index) if judge is None else self.score(judge, 0)
+
+    def loss_ceiling(self, updates: Updates, index: int) -> float:
+        """A loss that only diverged weights would have on that update. Changes nothing."""
+        return STANDARD_CEILING
 
     def follow(self, samples: Samples, chain: Chain) -> Floats:
         """Run a chain and return each step's loss. Compiled learners do this in one call."""

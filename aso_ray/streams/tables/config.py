@@ -6,13 +6,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from aso_ray.settings import Settings
+from aso_ray.settings import Settings, absolute
 
 STANDARD_INPUT = Path("-")
 
 
 def _absolute_unless_piped(path: Path) -> Path:
-    return path if path == STANDARD_INPUT else path.expanduser().absolute()
+    return path if path == STANDARD_INPUT else absolute(path)
+
+
+def is_live(path: Path) -> bool:
+    return path == STANDARD_INPUT or path.is_fifo()
 
 
 def _listed(value: Any) -> Any:
@@ -81,6 +85,8 @@ class TableConfig(Settings):
     """Labels that are classes although they spell a missing value, such as NA."""
     feature_budget: PositiveInt | None = None
     """How many features get weights of their own, by default 100,000; later ones share."""
+    bad_rows: Literal["stop", "skip"] = "stop"
+    """A file's bad row saves and stops the run, or is skipped and counted. A feed's is skipped."""
     format: Literal["delimited", "parquet", "jsonl", "libsvm", "arff"] | None = None
     """The file's format; by default told from its content."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"

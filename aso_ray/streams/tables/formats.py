@@ -1,15 +1,17 @@
 """Opening a table in whichever format it has."""
 
 import re
+from collections.abc import Collection
 
 from aso_ray.errors import InputError
 from aso_ray.streams.tables.arff import open_arff
-from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.config import TableConfig, is_live
 from aso_ray.streams.tables.delimited import open_delimited
 from aso_ray.streams.tables.jsonl import JsonLinesSource
 from aso_ray.streams.tables.libsvm import LABEL, LibsvmSource
 from aso_ray.streams.tables.source import Layout, Source
-from aso_ray.streams.tables.text import TextFile, is_live, open_bytes
+from aso_ray.streams.tables.text import TextFile, open_bytes
+from aso_ray.streams.tables.vocabulary import fold
 
 PARQUET_MAGIC = b"PAR1"
 ARCHIVE_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd")
@@ -22,7 +24,8 @@ OPENINGS = {
 }
 
 
-def open_source(config: TableConfig) -> Source:
+def open_source(config: TableConfig, known: Collection[str] = ()) -> Source:
+    """`known` are the names of the columns that an earlier table had."""
     if config.path is None:
         raise InputError("data.path: name a table's file, or - for standard input")
     if not is_live(config.path):
@@ -44,6 +47,9 @@ def open_source(config: TableConfig) -> Source:
             return LibsvmSource(text, Layout([LABEL]))
         case "arff":
             return open_arff(text)
+    first_line = text.chunk.data[: text.chunk.data.find(b"\n")].decode(errors="replace")
+    if fold(first_line.strip('"')) in map(fold, known):  # one column, so no separator to tell
+        config = config.model_copy(update={"separator": config.separator or "\t", "header": True})
     return open_delimited(text, config)
 
 

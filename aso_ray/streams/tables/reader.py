@@ -15,12 +15,12 @@ from aso_ray.streams.tables.entries import Draft, assemble
 from aso_ray.streams.tables.formats import open_source
 from aso_ray.streams.tables.kinds import SAMPLE_CELLS
 from aso_ray.streams.tables.labels import LabelEncoder
-from aso_ray.streams.tables.libsvm import LABEL
-from aso_ray.streams.tables.numbers import Notation, guess_decimal, is_text
+from aso_ray.streams.tables.naming import Renaming, compare_columns, known_names
+from aso_ray.streams.tables.numbers import Notation, guess_decimal, is_text, matches
 from aso_ray.streams.tables.pairs import PairEncoder
 from aso_ray.streams.tables.roles import assign_roles
 from aso_ray.streams.tables.rows import NO_ID, Rows, hash_id
-from aso_ray.streams.tables.source import Cells
+from aso_ray.streams.tables.source import Cells, Source
 from aso_ray.streams.tables.task import guess_task
 from aso_ray.streams.tables.vocabulary import Task
 
@@ -43,22 +43,29 @@ class Reader:
 
     def __init__(self, config: TableConfig, earlier: dict[str, Any] | None = None) -> None:
         self._config = config
-        self.source = open_source(config)
+        self.source = _open_like(config, earlier) if earlier else open_source(config)
         self.malformed_rows = 0
+        self.malformed_lines: list[int] = []
+        """Those of the last block."""
         try:
+            self._renaming = Renaming(self.source, earlier) if earlier else None
             first = self._first_cells()
             self.length = self.source.estimate_rows(first)
             self._first: Cells | None = first
             self._sparse = first.pairs is not None
-            target = earlier and earlier["target"]
+            if earlier:
+                self._require_like(earlier)
             self._roles = assign_roles(
                 config.model_copy(update={"ignore": ()}) if self._sparse else config,
                 self.source,
                 first,
-                LABEL if self._sparse and config.target is None else target or None,
+                earlier,
             )
+            self._layout = self._describe_layout(earlier or {})
+            if earlier and not self._sparse and (self.source.layout.names or not self.source.live):
+                compare_columns(self.source, list(first.columns), self._roles.is_feature, earlier)
             notation = Notation(
-                config.decimal or self._guess_decimal(first), config.missing_markers
+                config.decimal or self._guess_decimal(first, earlier), config.missing_markers
             )
             told = earlier or self._choose_task(first, notation) | {"is_new": True}
             self._adopt(told | {"decimal": notation.decimal})
@@ -70,7 +77,7 @@ class Reader:
     def schema(self) -> dict[str, Any]:
         """All that was told from the data, which more data must not change."""
         told = {"target": self._roles.target, "task": self.task, "decimal": self._decimal}
-        return told | self._labels.state() | self.encoder.state()
+        return told | self._layout | self._labels.state() | self.encoder.state()
 
     def seek(self, schema: dict[str, Any], place: Position | None) -> None:
         """Without a `place`, it stays where it is."""
@@ -78,12 +85,13 @@ class Reader:
             raise self.source.changed()
         self._adopt(schema)
         if place is not None:
+            self.malformed_rows = 0
             self.source.seek(place)
             self._first = None
 
     def blocks(self) -> Iterator[Block]:
-        """A bad row is skipped on a live feed. In a file it raises, once the stream reaches it."""
-        while cells := self._first or self.source.next_cells():
+        """A bad row is skipped, or raises once the stream reaches it."""
+        while cells := self._first or self._next_cells():
             self._first = None
             rows = assemble(
                 self.encoder.encode(cells), self._labels.encode(cells), self._ids(cells)
@@ -91,14 +99,43 @@ class Reader:
             kept = (rows.sizes > 0) | ~np.isnan(rows.labels)
             if rows.ids is not None:
                 kept |= rows.ids != NO_ID
-            if cells.faults and self.source.live:
+            if self._skips:
                 kept &= ~np.isin(cells.lines, list(cells.faults))
                 self._count_malformed(cells.faults)
             elif cells.faults:
                 kept &= cells.lines < min(cells.faults)
             yield Block(rows if kept.all() else rows.take(np.flatnonzero(kept)), cells.lines[kept])
-            if cells.faults and not self.source.live:
-                raise self.source.error(*min(cells.faults.items()))
+            self._stop_at(cells.faults)
+
+    @property
+    def _skips(self) -> bool:
+        return self.source.live or self._config.bad_rows == "skip"
+
+    def _stop_at(self, faults: dict[int, str]) -> None:
+        if faults and not self._skips:
+            line, fault = min(faults.items())
+            raise self.source.error(line, f"{fault}. data.bad_rows=skip passes over such rows")
+
+    def _next_cells(self) -> Cells | None:
+        cells = self.source.next_cells()
+        return self._renaming.apply(cells) if cells and self._renaming else cells
+
+    def _require_like(self, earlier: dict[str, Any]) -> None:
+        name, task = self.source.name, earlier["task"]
+        if self._config.task not in ("auto", task):
+            raise InputError(f"data.task: the run has learned {task}, not {self._config.task}")
+        if self._sparse != ("first_index" in earlier):
+            raise InputError(f"{name}: either both or neither of it and the run's table are LIBSVM")
+
+    def _describe_layout(self, earlier: dict[str, Any]) -> dict[str, Any]:
+        layout, roles = self.source.layout, self._roles
+        named = sorted({roles.id or roles.target, *roles.ignored, *roles.categories})
+        names = [*earlier.get("names", []), *layout.names, *named] if layout.names else []
+        return {
+            "names": list(dict.fromkeys(names)) or earlier.get("names", []),
+            "header": layout.has_header or earlier.get("header", False),
+            "numbered": roles.numbered,
+        }
 
     def _adopt(self, schema: dict[str, Any]) -> None:
         config, roles = self._config, self._roles
@@ -117,15 +154,14 @@ class Reader:
         self.encoder.restore(schema)
 
     def _first_cells(self) -> Cells:
-        while cells := self.source.next_cells():
+        while cells := self._next_cells():
             if len(cells.lines) and cells.columns:
                 return cells
-            if cells.faults and not self.source.live:
-                raise self.source.error(*min(cells.faults.items()))
+            self._stop_at(cells.faults)
             self._count_malformed(cells.faults)
         raise InputError(f"{self.source.name}: has no rows")
 
-    def _guess_decimal(self, first: Cells) -> str:
+    def _guess_decimal(self, first: Cells, earlier: dict[str, Any] | None) -> str:
         roles = self._roles
         texts = [
             column.values[:SAMPLE_CELLS]
@@ -134,7 +170,10 @@ class Reader:
         ]
         if self._sparse or not texts:
             return "."
-        decimal, doubtful = guess_decimal(pa.concat_arrays(texts), self.source.layout.separator)
+        text, separator = pa.concat_arrays(texts), self.source.layout.separator
+        decimal, doubtful = guess_decimal(text, separator)
+        if earlier and separator and (doubtful or not matches(text, r"\d[.,]\d").any()):
+            return earlier["decimal"]
         if doubtful:
             raise InputError(
                 f"{self.source.name}: {doubtful!r} could have a decimal mark or a thousands mark: "
@@ -164,7 +203,16 @@ class Reader:
         return ids
 
     def _count_malformed(self, faults: dict[int, str]) -> None:
+        self.malformed_lines = list(faults)
         for line, fault in sorted(faults.items()):
             self.malformed_rows += 1
             if self.malformed_rows <= MALFORMED_ROWS_LOGGED:
                 logger.warning("skipped %s", self.source.error(line, fault))
+
+
+def _open_like(config: TableConfig, earlier: dict[str, Any]) -> Source:
+    """A few rows say less about a header than the earlier table did."""
+    hints: dict[str, Any] = {"target": earlier["target"]}
+    if not earlier.get("header", True):
+        hints = {"header": bool(config.header)}
+    return open_source(config.model_copy(update=hints), known_names(earlier))

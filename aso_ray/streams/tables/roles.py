@@ -3,9 +3,11 @@
 import difflib
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 from aso_ray.errors import InputError
 from aso_ray.streams.tables.config import Column, TableConfig
+from aso_ray.streams.tables.naming import known_names, listed
 from aso_ray.streams.tables.source import Cells, Source
 
 logger = logging.getLogger(__name__)
@@ -17,33 +19,42 @@ class Roles:
     id: str | None
     ignored: frozenset[str]
     categories: frozenset[str]
+    numbered: dict[str, str]
+    """The columns that the config gives by number. Another table may have them elsewhere."""
 
     def is_feature(self, name: str) -> bool:
         return name not in (self.target, self.id) and name not in self.ignored
 
 
-def assign_roles(config: TableConfig, source: Source, first: Cells, target: str | None) -> Roles:
-    """`target` is an earlier run's. A table may lack it and the other columns that it names."""
+def assign_roles(
+    config: TableConfig, source: Source, first: Cells, earlier: dict[str, Any] | None
+) -> Roles:
+    """A table may lack the label and any other column that the `earlier` one had."""
     layout = source.layout
     names = layout.names or list(first.columns)
-    may_come_later = target is not None or (not layout.names and source.live)
+    target = earlier["target"] if earlier else None
+    known = names + known_names(earlier) if earlier else names
+    numbered: dict[str, str] = dict(earlier.get("numbered", {})) if earlier else {}
+    # JSON Lines has no list of its columns, and neither has a schema of format 1.
+    may_come_later = not earlier.get("names") if earlier else not layout.names and source.live
 
     def find(key: str, column: Column, optional: bool = may_come_later) -> str:
         if isinstance(column, str):
-            if column in names:
+            if column in known:
                 return column
-            alike = [name for name in names if name.casefold() == column.strip().casefold()]
+            alike = {name for name in known if name.casefold() == column.strip().casefold()}
             if len(alike) == 1:
-                return alike[0]
+                return alike.pop()
             if column.removeprefix("-").isdecimal():
                 return find(key, int(column), optional)
+        elif str(column) in numbered:
+            return numbered[str(column)]
         elif 1 <= abs(column) <= len(names):
-            return names[column - 1 if column > 0 else column]
-        if optional or str(column) in names:
+            return numbered.setdefault(str(column), names[column - 1 if column > 0 else column])
+        if optional or str(column) in known:
             return str(column)
-        nearest = difflib.get_close_matches(str(column), names, 1)
-        listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"its columns are {listed}"
+        nearest = difflib.get_close_matches(str(column), names, 1, cutoff=0.7)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"its columns are {listed(names)}"
         raise InputError(f"data.{key}: {source.name} has no column {column!r}; {hint}")
 
     def find_all(key: str, columns: tuple[Column, ...]) -> frozenset[str]:
@@ -53,7 +64,8 @@ def assign_roles(config: TableConfig, source: Source, first: Cells, target: str 
 
     row_id = None if config.id is None else find("id", config.id)
     ignored = find_all("ignore", config.ignore)
-    if config.target is not None and (target is None or config.target in names):
+    settled = earlier and may_come_later and config.target not in names
+    if config.target is not None and not settled:
         target = find("target", config.target)
     elif target is None and layout.names:
         target = find("target", -1 if layout.has_header else config.headerless_target)
@@ -67,6 +79,5 @@ def assign_roles(config: TableConfig, source: Source, first: Cells, target: str 
         target = min(reversed(names), key=lambda name: first.columns[name].rows[0])
     if target == row_id or target in ignored:
         raise InputError(f"data.target: the label {target!r} is also the id or left out")
-    return Roles(
-        target, row_id, ignored, layout.categories | find_all("categories", config.categories)
-    )
+    categories = layout.categories | find_all("categories", config.categories)
+    return Roles(target, row_id, ignored, categories, numbered)

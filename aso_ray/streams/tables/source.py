@@ -95,4 +95,7 @@ class Source(ABC):
         return InputError(f"{self.name}, {self.unit} {line}: {message}")
 
     def changed(self) -> InputError:
-        return InputError(f"{self.name}: the data has changed since the run read it")
+        return InputError(
+            f"{self.name}: the data has changed since the run read it. To go on with another "
+            "table, start a run on it with --from"
+        )

@@ -1,5 +1,7 @@
 """A table as a stream: read, shuffled if asked, cut short, thinned, and numbered."""
 
+import math
+import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -46,6 +48,9 @@ class Bookmark(NamedTuple):
     schema: dict[str, Any]
     known: tuple[int, int]
     """How many features and classes came before the block."""
+    malformed_rows: int
+    malformed_lines: list[int]
+    """Those of the block's skipped rows."""
 
 
 class TableStream(Stream):
@@ -80,26 +85,45 @@ class TableStream(Stream):
             raise InputError(f"{reader.source.name} may never end, so it cannot be shuffled whole")
         self.length = min((it for it in (reader.length, limit) if it is not None), default=None)
         sparse = isinstance(reader.encoder, PairEncoder)
-        self.absent_is_zero = sparse and not config.missingness.simulated
+        # A model that has learned from LIBSVM's zeros as values is given them from then on.
+        extent = earlier["extent"] if sparse and earlier else None
+        self._filled_columns = Extent(*extent).columns if extent else 0
+        self._thinned = config.missingness.simulated or self._filled_columns > 0
+        self.absent_is_zero = sparse and not self._thinned
         self.vocabulary = Vocabulary(reader.task, config.feature_budget)
         if earlier:
             self.vocabulary.extend(earlier["vocabulary"])
         self._extent: Extent | None = None
+        if self._filled_columns and not config.missingness.simulated:
+            self._extent = Extent(0, self._filled_columns)
+        self._failure: Exception | None = None
         self._start(rows=0, line=0)
 
     @property
     def task(self) -> Task:
         return self.vocabulary.task
 
+    def wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._cursor == len(self._block.rows) and not self._ended:
+            if time.monotonic() >= deadline:
+                return False
+            try:
+                block, self._bookmark = next(self._blocks)
+            except StopIteration:
+                self._ended = True
+            except Exception as error:  # kept for `ready`, since a generator raises once
+                self._ended, self._failure = True, error
+            else:
+                self._line = self._last_line()
+                self._block, self._cursor = block, 0
+        return True
+
     def ready(self) -> int:
-        """How many rows `read` can give without waiting. Waits for one; 0 means the end."""
-        while self._cursor == len(self._block.rows):
-            block, self._bookmark = next(self._blocks, (None, self._bookmark))
-            if block is None:
-                return 0
-            self._line = self._last_line()
-            self._block, self._cursor = block, 0
-        return len(self._block.rows) - self._cursor
+        self.wait(math.inf)
+        if not (rows := len(self._block.rows) - self._cursor) and self._failure:
+            raise self._failure
+        return rows
 
     def read(self, count: int) -> Rows:
         parts, self._lines_read = [], []
@@ -124,7 +148,7 @@ class TableStream(Stream):
             "schema": self._bookmark.schema,
             "vocabulary": self.vocabulary.to_json(*self._handed_out()),
             "extent": self._extent and list(self._extent),
-            "malformed_rows": self._reader.malformed_rows,
+            "malformed_rows": self._malformed_rows(),
         }
 
     def seek(self, position: Position) -> None:
@@ -133,7 +157,7 @@ class TableStream(Stream):
         replayed = place is not None and (self._config.shuffle or self._shuffled)
         self._blocks.close()
         self._reader.seek(position["schema"], None if replayed else place)
-        self._reader.malformed_rows += position["malformed_rows"]
+        self._reader.malformed_rows += 0 if replayed else position["malformed_rows"]
         self.vocabulary.task = self._reader.task
         self.vocabulary.extend(position["vocabulary"])
         self._extent = position["extent"] and Extent(*position["extent"])
@@ -152,7 +176,7 @@ class TableStream(Stream):
         facts = {"task": self.task, "target": self._bookmark.schema["target"], "features": features}
         if self.task == "classification":
             facts["classes"] = classes
-        if self.live:
+        if self.live or self._config.bad_rows == "skip":
             facts["malformed_rows"] = self._reader.malformed_rows
         return facts
 
@@ -162,7 +186,7 @@ class TableStream(Stream):
 
     def _start(self, rows: int, line: int) -> None:
         reader = self._reader
-        self._rows, self._line = rows, line
+        self._rows, self._line, self._ended = rows, line, False
         self._numbering = Numbering(reader.draft, self.vocabulary)
         base = reader.encoder.leading_features(self._config.missingness.base)
         self.base_features = self._numbering.features(np.array(base, np.int32)).tolist()
@@ -175,7 +199,7 @@ class TableStream(Stream):
             blocks = _shuffle(blocks, derive(self._seed, SHUFFLE))
         if self._limit is not None:
             blocks = _first_rows(blocks, self._limit - rows)
-        if self._config.missingness.simulated:
+        if self._thinned:
             blocks = self._hide(blocks, rows)
         if self._shuffled:
             blocks = _shuffle(blocks, derive(self._seed, SHUFFLED))
@@ -184,7 +208,9 @@ class TableStream(Stream):
 
     def _mark(self) -> Bookmark:
         known = len(self.vocabulary.features), len(self.vocabulary.classes)
-        return Bookmark(self._reader.source.places(), self._reader.schema(), known)
+        reader = self._reader
+        malformed = reader.malformed_rows, reader.malformed_lines
+        return Bookmark(reader.source.places(), reader.schema(), known, *malformed)
 
     def _number(self, blocks: Iterator[Block]) -> Generator[tuple[Block, Bookmark], None, None]:
         for rows, lines in blocks:
@@ -193,6 +219,11 @@ class TableStream(Stream):
 
     def _last_line(self) -> int:
         return int(self._block.lines[self._cursor - 1]) if self._cursor else self._line
+
+    def _malformed_rows(self) -> int:
+        """But for those that a resumed run will meet again."""
+        ahead = [] if self.live else self._bookmark.malformed_lines
+        return self._bookmark.malformed_rows - sum(line > self._last_line() for line in ahead)
 
     def _handed_out(self) -> tuple[int, int]:
         """How many features and classes the rows handed out so far have brought."""
@@ -222,14 +253,16 @@ class TableStream(Stream):
         if self.live and needs_rows and self._limit is None:
             raise InputError("data.missingness.pattern: on a live feed it needs max_samples")
         if self.live or not (needs_rows or needs_columns):
-            return Extent(self._limit or 0, encoder.width)
+            return Extent(self._limit or 0, max(encoder.width, self._filled_columns))
         survey = Reader(config, self._reader.schema())
         with closing(survey.source):
             blocks = survey.draft.bounded(survey.blocks())
             if self._limit is not None and not config.shuffle:
                 blocks = _first_rows(blocks, self._limit)
             rows = sum(len(block.rows) for block in blocks)
-        return Extent(min(rows, self._limit or rows), survey.encoder.width)
+        return Extent(
+            min(rows, self._limit or rows), max(survey.encoder.width, self._filled_columns)
+        )
 
 
 def _first_rows(blocks: Iterator[Block], count: int) -> Iterator[Block]:

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import select
 import sys
 import zlib
 from collections.abc import Generator, Iterator
@@ -15,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from aso_ray.errors import InputError
-from aso_ray.streams.tables.config import STANDARD_INPUT
+from aso_ray.streams.tables.config import STANDARD_INPUT, is_live
 
 CHUNK_BYTES = 2 << 20
 MAX_LINE_CHARACTERS = 64 << 20
 MAX_LINES_IN_CELL = 1000
+POLL_SECONDS = 0.1
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -30,6 +32,8 @@ class Chunk:
     data: bytes
     lines_before: int
     checksum_before: int
+    unfinished: bool = False
+    """The file's last line had no line feed, so its writer may not have been done with it."""
 
     @cached_property
     def line_ends(self) -> np.ndarray:
@@ -50,7 +54,7 @@ class Chunk:
             return self
         cut = self.line_ends[dropped - 1]
         checksum = zlib.crc32(memoryview(self.data)[:cut], self.checksum_before)
-        return Chunk(self.data[cut:], self.lines_before + dropped, checksum)
+        return Chunk(self.data[cut:], self.lines_before + dropped, checksum, self.unfinished)
 
     def lines(self, faults: dict[int, str]) -> list[str]:
         """A line that is not text comes back empty, with a fault."""
@@ -62,10 +66,6 @@ class Chunk:
                 lines.append("")
                 faults[number] = "is in another encoding: set data.encoding (cp1252, utf-16, ...)"
         return lines
-
-
-def is_live(path: Path) -> bool:
-    return path == STANDARD_INPUT or path.is_fifo()
 
 
 def name_of(path: Path) -> str:
@@ -113,7 +113,7 @@ class TextFile:
         """Add what comes next to the first chunk, for a header that it does not hold in full."""
         following = next(self._chunks, None)
         if following is not None:
-            self.chunk = Chunk(self.chunk.data + following.data, 0, 0)
+            self.chunk = Chunk(self.chunk.data + following.data, 0, 0, following.unfinished)
         return following is not None
 
     def skip_to(self, line: int) -> None:
@@ -135,18 +135,26 @@ class TextFile:
     def _read_chunks(self) -> Generator[Chunk, None, None]:
         lines = checksum = 0
         for text in self._read_whole_lines():
-            chunk = Chunk(text.encode(errors="surrogatepass"), lines, checksum)
+            unfinished = text[-1:] not in ("", "\n")
+            data = text.encode(errors="surrogatepass") + b"\n" * unfinished
+            chunk = Chunk(data, lines, checksum, unfinished)
             lines, checksum = chunk.last_line, zlib.crc32(chunk.data, checksum)
             yield chunk
 
     def _read_whole_lines(self) -> Iterator[str]:
+        """A silent feed gives empty text now and then, so that its reader can do other things."""
         characters = codecs.getincrementaldecoder(self._encoding)("surrogateescape")
         decoder = io.IncrementalNewlineDecoder(characters, translate=True)
         rest = ""
         with open_bytes(self._path) as file:
             size = None if self.live else self._path.stat().st_size
             try:
-                while data := (file.read1 if self.live else file.read)(CHUNK_BYTES):
+                while True:
+                    if self.live and not select.select([file], [], [], POLL_SECONDS)[0]:
+                        yield ""
+                        continue
+                    if not (data := (file.read1 if self.live else file.read)(CHUNK_BYTES)):
+                        break
                     if size:
                         self.share_read = getattr(file, "fileobj", file).tell() / size
                     text = rest + decoder.decode(data)
@@ -157,13 +165,13 @@ class TextFile:
                     rest = text[cut:]
                     if len(rest) > MAX_LINE_CHARACTERS:
                         raise InputError(f"{self.name}: has a line of more than 64 MiB")
-                    if cut:
+                    if cut or self.live:
                         yield text[:cut]
                 rest += decoder.decode(b"", final=True)
             except UnicodeError as error:
                 raise InputError(f"{self.name}: does not match data.encoding: {error}") from None
         if rest:
-            yield rest if rest.endswith("\n") else rest + "\n"
+            yield rest
 
 
 def _end_of_last_record(text: str) -> int:

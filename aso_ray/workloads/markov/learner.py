@@ -7,7 +7,7 @@ import numpy as np
 from aso_ray.optim.rules import TOTALS
 from aso_ray.plan import Arrays, Chain, Floats, Ints, Updates
 from aso_ray.streams.markov import MarkovConfig, draw_problem
-from aso_ray.workloads.learner import Learner, LearnerSetup
+from aso_ray.workloads.learner import STANDARD_CEILING, Learner, LearnerSetup
 from aso_ray.workloads.markov import kernels
 
 
@@ -48,6 +48,9 @@ class MarkovLearner(Learner):
         if judge is not None:
             return super().attempt(updates, index, judge)
         return kernels.attempt(self.model, updates, index)
+
+    def loss_ceiling(self, updates: Updates, index: int) -> float:
+        return STANDARD_CEILING * max(self.least_risk, 1)
 
     def follow(self, samples: np.ndarray, chain: Chain) -> Floats:
         return kernels.follow(self.model, samples, chain.store, chain.updates, chain.arrived)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from aso_ray.settings import Settings
-from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.config import TableConfig, is_live
 from aso_ray.workloads.base import WorkloadConfig
 
 
@@ -109,3 +109,7 @@ class OdlWorkloadConfig(WorkloadConfig):
     """Write each row's prediction to `predictions.csv`. Piped rows always get theirs."""
     model: ModelConfig = StackConfig()
     """What learns."""
+
+    @property
+    def writes_stdout(self) -> bool:
+        return self.data.path is not None and is_live(self.data.path)

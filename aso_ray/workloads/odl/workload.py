@@ -6,6 +6,7 @@ from typing import Any
 
 from aso_ray.errors import InputError
 from aso_ray.streams.base import Position, Stream
+from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.stream import TableStream, open_table
 from aso_ray.workloads.base import Ask, Transcribe, Workload
 from aso_ray.workloads.learner import Learner, LearnerSetup
@@ -34,6 +35,8 @@ MOST_SAMPLES_PER_RECORD = 10_000
 LIVE_SAMPLES_PER_RECORD = 1000
 # A row's width is not known ahead. This is one of some hundred inputs.
 SAMPLE_BYTES = 1024
+# The other keys of `data` say how a table is read, which is part of the model.
+PER_RUN_KEYS = ("path", "shuffle", "missingness")
 
 
 def default_rate(config: OdlWorkloadConfig) -> float:
@@ -53,6 +56,17 @@ class OdlWorkload(Workload):
     config: OdlWorkloadConfig
     sample_bytes = SAMPLE_BYTES
     state_sections = ("model.", "optim.", "labels.", "data.id", "method.name")
+    inherited_keys = (
+        *(f"data.{key}" for key in TableConfig.model_fields if key not in PER_RUN_KEYS),
+        "labels.",
+    )
+    mendable_keys = (
+        "data.bad_rows",
+        "data.missing_markers",
+        "data.encoding",
+        "data.task",
+        "data.keep_labels",
+    )
 
     def __init__(self, config: OdlWorkloadConfig, earlier: Position | None = None) -> None:
         super().__init__(config)

@@ -1,0 +1,49 @@
+"""Holding a config against that of a saved run.
+
+Both have been through today's schema, so a key that was added since counts as its default.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from aso_ray.config.schema import Config
+from aso_ray.config.sources import resolve
+from aso_ray.errors import InputError
+from aso_ray.settings import PLACEMENT_KEYS, flatten, without_secrets
+from aso_ray.workloads import find_workload
+
+
+def inherit(config: Config, earlier: Config) -> Config:
+    """A run that starts from another reads its data in the same way, but for the keys given."""
+    if config.task.from_path is None or config.task.workload != earlier.task.workload:
+        return config
+    inherited = find_workload(config.task.workload).inherited_keys
+    given = config.to_dict(given_only=True)
+    taken = flatten(earlier.to_dict()).items()
+    return resolve(
+        given, {k: v for k, v in taken if k.startswith(inherited) and k not in flatten(given)}
+    )
+
+
+def difference(saved: Config, given: Config, matters: Callable[[str], bool]) -> str | None:
+    """The first key that matters and differs, in words. A section's name comes before its keys."""
+    old, new = flatten(saved.to_dict()), flatten(given.to_dict())
+    for key in sorted(old | new, key=lambda key: not key.endswith(("workload", ".name"))):
+        if matters(key) and old.get(key) != new.get(key):
+            was, now = (without_secrets(str(side.get(key))) for side in (old, new))
+            return f"its {key} is {was}, not {now}"
+    return None
+
+
+def require_resumable(saved: Config, given: Config, folder: Path) -> None:
+    """Data may have moved or grown: the stream tells what it has seen from what is new."""
+    free = *PLACEMENT_KEYS, "max_samples", *find_workload(saved.task.workload).mendable_keys
+
+    old, new = flatten(saved.to_dict()), flatten(given.to_dict())
+
+    def matters(key: str) -> bool:
+        moved = key.endswith("path") and old.get(key) and new.get(key)
+        return not moved and not key.startswith(free)
+
+    if found := difference(saved, given, matters):
+        raise InputError(f"{folder} holds another run: {found}")
