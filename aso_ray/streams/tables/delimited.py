@@ -47,6 +47,7 @@ class DelimitedSource(TextSource):
         )
         self._width = max(dialect.width, 1)
         self._heading_words = pa.array(chain(*dialect.heading), pa.string())
+        self._heading_bytes = set("".join(chain(*dialect.heading[:1])).encode())
 
     def split(self, chunk: Chunk) -> Cells:
         return self._split_with_arrow(chunk) or self._split_with_csv(chunk)
@@ -74,24 +75,26 @@ class DelimitedSource(TextSource):
         columns = {
             name: Column(table.column(index).chunk(0), rows) for name, index in self._kept.items()
         }
-        if self._may_hold_heading(table):
+        if self._may_hold_heading(chunk, table):
             return None
-        return Cells(chunk.line_numbers, columns, {}, as_written=partial(self._as_written, chunk))
+        as_written = partial(self._as_written, chunk, columns)
+        return Cells(chunk.line_numbers, columns, {}, as_written=as_written)
 
-    def _may_hold_heading(self, table: pa.Table) -> bool:
+    def _may_hold_heading(self, chunk: Chunk, table: pa.Table) -> bool:
         """Whether the last column has a word of the header, as its copies do."""
-        if not len(self._heading_words):
+        # A letter that the chunk lacks is the quickest way to know.
+        if not self._heading_bytes or not all(it in chunk.data for it in self._heading_bytes):
             return False
         cells = pc.ascii_trim_whitespace(table.column(self._width - 1).chunk(0))
         return bool(pc.is_in(cells, self._heading_words).true_count)
 
-    def _as_written(self, chunk: Chunk, name: str) -> pa.Array:
-        number = str(self._kept[name])
-        as_text = pa.csv.ConvertOptions(
-            column_types={number: pa.string()}, include_columns=[number]
-        )
-        table = pa.csv.read_csv(pa.py_buffer(chunk.data), *self._arrow_options, as_text)
-        return table.column(0).chunk(0)
+    def _as_written(self, chunk: Chunk, columns: dict[str, Column], name: str) -> pa.Array:
+        """Splits again the lines on which the column is null."""
+        values, number = columns[name].values, str(self._kept[name])
+        lines = chunk.line_array().filter(values.is_null()).buffers()[2]
+        only = pa.csv.ConvertOptions(column_types={number: pa.string()}, include_columns=[number])
+        written = pa.csv.read_csv(lines, *self._arrow_options, only).column(0).combine_chunks()
+        return pc.replace_with_mask(values, values.is_null(), written)
 
     def _split_with_csv(self, chunk: Chunk) -> Cells:
         faults: dict[int, str] = {}

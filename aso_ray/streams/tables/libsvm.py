@@ -46,8 +46,7 @@ class LibsvmSource(TextSource):
 def _lines_of(chunk: Chunk, faults: dict[int, str]) -> pa.Array:
     if not chunk.data.isascii():
         return pa.array(chunk.lines(faults), pa.string())
-    offsets = np.concatenate([[0], chunk.line_ends], dtype=np.int32)
-    return pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, chunk.data)))
+    return chunk.line_array()
 
 
 def _reject_repeats(cells: Cells, pairs: Pairs) -> None:

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Collection
 from datetime import timedelta
-from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -33,8 +32,11 @@ class ValueReader:
         cell = _as_cell(value, column)
         if isinstance(cell, float):
             return [] if math.isnan(cell) else [(column, None, cell)]
-        kind = self._kinds.get(column) or _tell_kind(column, cell)
-        if kind is None or NOTATION.is_missing_text(cell):
+        if isinstance(value, bool | np.bool_):
+            return [(column, cell, 1.0)]
+        if NOTATION.is_missing_text(cell):
+            return []
+        if (kind := self._kinds.get(column) or _tell_kind(column, cell)) is None:
             return []
         if settle and len(self._kinds) < MAX_COLUMNS:
             self._kinds[column] = kind
@@ -65,10 +67,14 @@ def is_missing_class(label: Any) -> bool:
     return label is None or str(label).lower() in ("nan", "nat", "<na>")
 
 
-@lru_cache(maxsize=MAX_COLUMNS)
-def column_order(column: Any) -> str:
-    """Sorts by name, with x2 before x10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(column)) + f"\0{column}"
+class ColumnOrder(dict[Any, str]):
+    """Keys to sort columns by name, with x2 before x10."""
+
+    def __missing__(self, column: Any) -> str:
+        if len(self) >= MAX_COLUMNS:
+            self.clear()
+        sized = re.sub(r"\d+", lambda digits: f"0{chr(len(digits[0]))}{digits[0]}", str(column))
+        return self.setdefault(column, sized)
 
 
 def _as_cell(value: Any, column: str, finite: bool = False) -> float | str:

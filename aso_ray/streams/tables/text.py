@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from aso_ray.errors import InputError
 from aso_ray.streams.tables.config import STANDARD_INPUT, is_live
@@ -55,6 +56,12 @@ class Chunk:
         cut = self.line_ends[dropped - 1]
         checksum = zlib.crc32(memoryview(self.data)[:cut], self.checksum_before)
         return Chunk(self.data[cut:], self.lines_before + dropped, checksum, self.unfinished)
+
+    def line_array(self) -> pa.Array:
+        """The lines with their line feeds, neither copied nor checked."""
+        offsets = np.concatenate([[0], self.line_ends], dtype=np.int32)
+        buffers = map(pa.py_buffer, (offsets, self.data))
+        return pa.StringArray.from_buffers(len(self.line_ends), *buffers)
 
     def lines(self, faults: dict[int, str]) -> list[str]:
         """A line that is not text comes back empty, with a fault."""

@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from aso_ray.errors import InputError
-from aso_ray.streams.tables.mappings import ValueReader, amount, column_order, is_missing_class
+from aso_ray.streams.tables.mappings import ColumnOrder, ValueReader, amount, is_missing_class
 from aso_ray.streams.tables.numbers import LARGEST_VALUE
 from aso_ray.streams.tables.rows import Rows
-from aso_ray.streams.tables.spelling import fold, stable_hash
+from aso_ray.streams.tables.spelling import LONGEST_NAME, fold, stable_hash
 
 # The learner's arrays double, so these keep one endless column under 2**15 features and a whole
 # table under 2**17.
@@ -28,6 +28,7 @@ Task = Literal["classification", "regression"]
 Label = str | int | float | bool
 Row = Mapping[Any, Any]
 PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32})
+TEXTS = frozenset({str, bool})
 logger = logging.getLogger(__name__)
 
 
@@ -60,8 +61,11 @@ class Vocabulary:
         self._values = ValueReader()
         self._number_columns: dict[Any, int] = {}
         """A short cut from a plain row's keys, as they are, to their features."""
-        self._last_plain: tuple[tuple[Any, ...], list[Any], list[int]] = (), [], []
-        """The last plain row's keys as they came, then in order, and their features."""
+        self._texts: dict[tuple[Any, str | bool], int] = {}
+        """And from a key and its text to a category."""
+        self._order = ColumnOrder()
+        self._last_row: tuple[tuple[Any, ...], list[Any], list[int] | None] = (), [], None
+        """Its keys as they came, then in order, and their features if all are known numbers."""
 
     def feature_index(self, column: str, category: Label | None = None) -> int:
         index = self._known_feature(column, category)
@@ -92,26 +96,31 @@ class Vocabulary:
 
         Without `grow`, features that are not yet known are left out.
         """
-        keys, known = tuple(row), self._number_columns
-        if keys == self._last_plain[0]:
-            _, columns, features = self._last_plain
-        else:
-            columns = sorted(keys, key=column_order)
-            features = list(map(known.get, columns))  # type: ignore[arg-type]
-            if None not in features:
-                self._last_plain = keys, columns, features
-        values = [row[column] for column in columns]
-        if keys == self._last_plain[0] and PLAIN_NUMBERS.issuperset(map(type, values)):
-            try:  # The usual row, of known and finite numbers, needs no more than this.
+        keys = tuple(row)
+        last_keys, columns, features = self._last_row
+        if keys != last_keys:
+            columns = sorted(keys, key=self._order.__getitem__)
+            features = None
+        values = list(map(row.__getitem__, columns))
+        if PLAIN_NUMBERS.issuperset(map(type, values)):
+            try:  # The usual row, of known and finite numbers, needs no loop in Python.
                 if math.hypot(*values) <= LARGEST_VALUE:
+                    if features is None:
+                        features = list(map(self._number_columns.__getitem__, columns))
+                        self._last_row = keys, columns, features
                     return features, values
-            except OverflowError:
+            except (KeyError, OverflowError):
                 pass
+        self._last_row = keys, columns, features
         found: dict[int, float] = {}
-        for column, index, value in zip(columns, features, values, strict=True):
-            if index is not None and type(value) in PLAIN_NUMBERS and abs(value) <= LARGEST_VALUE:
-                found[index] = value
-            else:
+        for column, value in zip(columns, values, strict=True):
+            index = None
+            if type(value) in PLAIN_NUMBERS and abs(value) <= LARGEST_VALUE:
+                if (index := self._number_columns.get(column)) is not None:
+                    found[index] = value
+            elif type(value) in TEXTS and (index := self._texts.get((column, value))) is not None:
+                found[index] = 1.0
+            if index is None:
                 self._read_value(column, value, grow, found)
         return list(found), list(found.values())
 
@@ -120,7 +129,7 @@ class Vocabulary:
         if self.task == "regression":
             plain = type(label) in PLAIN_NUMBERS and abs(label) <= LARGEST_VALUE
             return float(label) if plain else amount(label)
-        if is_missing_class(label):
+        if type(label) not in (bool, int) and is_missing_class(label):
             return math.nan
         return self.class_index(label.item() if isinstance(label, np.generic) else label)
 
@@ -181,8 +190,14 @@ class Vocabulary:
                 index = self._feature_indices.get(self._feature_for(name, category))
             if index is not None:
                 found.setdefault(index, number)
-                if category is None and self.features[index].column == str(column):
-                    self._number_columns[column] = index
+            if index is None or self.features[index].column != str(column):
+                continue  # Short cuts to shared slots would have no end.
+            if category is None:
+                self._number_columns[column] = index
+            elif grow and type(value) in TEXTS and len(category) <= LONGEST_NAME:
+                if len(self._texts) >= FEATURE_BUDGET:
+                    self._texts.clear()
+                self._texts[column, value] = index
 
     def _known_feature(self, column: str, category: Label | None) -> int | None:
         if category is None:
