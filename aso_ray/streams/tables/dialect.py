@@ -67,8 +67,6 @@ class Dialect:
         self, lines: list[str], lines_before: int, faults: dict[int, str]
     ) -> Iterator[Record]:
         """The rows that are not empty. Broken quotes cost no more than the line they open on."""
-        if self.separator == " ":
-            lines = [line.replace("\t", " ").strip() for line in lines]
         reader, start = self._reader(lines, 0), 0
         while start < len(lines):
             read_before = reader.line_num
@@ -89,9 +87,12 @@ class Dialect:
             start = end
 
     def _reader(self, lines: list[str], start: int, strict: bool = True) -> Any:
+        # A byte-order mark is left where files were joined.
+        rest = (lines[index].removeprefix("\ufeff") for index in range(start, len(lines)))
+        if self.separator == " ":
+            rest = (line.replace("\t", " ").strip() for line in rest)
         return csv.reader(
-            # A byte-order mark is left where files were joined.
-            (lines[index].removeprefix("\ufeff") + "\n" for index in range(start, len(lines))),
+            (line + "\n" for line in rest),
             delimiter=self.separator,
             quotechar=self.quote,
             quoting=csv.QUOTE_NONE if self.quotes is False else csv.QUOTE_MINIMAL,

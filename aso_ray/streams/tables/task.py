@@ -24,9 +24,11 @@ def guess_task(labels: pa.Array, notation: Notation, live: bool, where: str) -> 
     are on trial, until enough labels have agreed.
     """
     present = notation.present(labels.cast(pa.string()))
-    if len(present) and 2 * notation.looks_like_numbers(present).sum() <= len(present):
+    encoded = present.dictionary_encode()
+    spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
+    if len(codes) and notation.looks_like_numbers(spellings)[codes].mean() <= 0.5:
         return {"task": "classification", "task_guessed": False}
-    numbers = notation.parse(present)[0]
+    numbers = notation.parse(spellings)[0][codes]
     numbers = numbers[~np.isnan(numbers)]
     task = _task_of(numbers)
     if task is None:
