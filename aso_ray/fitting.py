@@ -7,10 +7,14 @@ from typing import Any
 from torch import nn
 
 from aso_ray.config.sources import Overrides, load_config
+from aso_ray.errors import InputError
 from aso_ray.results.saved import SavedRun
 from aso_ray.runner import run
-from aso_ray.workloads.custom.workload import CustomConfig, CustomWorkload, Loss, Task
-from aso_ray.workloads.torch_learner import model_weights
+from aso_ray.runs.checkpoints import saved_states
+from aso_ray.runs.folder import RunFolder
+from aso_ray.workloads.custom.learner import Loss, load_held
+from aso_ray.workloads.custom.workload import CustomConfig, CustomWorkload, Task
+from aso_ray.workloads.torch_learner import load_model
 
 
 def fit(
@@ -26,16 +30,28 @@ def fit(
     """Train `model` in one pass over `samples`, and return the summary of the run folder `out`.
 
     `loss(model, batch)` gives a batch's mean loss. `overrides` change the `custom` preset, such as
-    {"method.name": "aso", "cluster.actors": 2}. The model ends with the trained weights.
+    {"method.name": "aso", "cluster.actors": 2}. The model ends with the trained weights. After a
+    failure or a stop it has those of the last checkpoint, or else those that it came with.
     """
     config = load_config("custom", overrides)
     assert isinstance(config.task, CustomConfig)
     workload = CustomWorkload(config.task, task=Task(model, loss, samples))
-    summary = run(config, out, resume=resume, progress=progress, workload=workload)
-    load_weights(model, out)
+    checkpoints = RunFolder(Path(out)).checkpoints
+    earlier = saved_states(checkpoints)
+    try:
+        summary = run(config, out, resume=resume, progress=progress, workload=workload)
+    except BaseException as error:
+        saved = saved_states(checkpoints)
+        # A folder that was refused holds the checkpoints of some other run.
+        if saved and (saved != earlier or (resume and not isinstance(error, InputError))):
+            load_weights(model, out, loss)
+        raise
+    load_weights(model, out, loss)
     return summary
 
 
-def load_weights(model: nn.Module, run: str | Path) -> None:
-    """Give `model` the weights that a run of the `custom` workload has reached."""
-    model.load_state_dict(model_weights(SavedRun(run, "custom").checkpoint.parts["learner"]))
+def load_weights(model: nn.Module, run: str | Path, loss: Loss | None = None) -> None:
+    """Give `model`, and any tensors of `loss`, the values that a `custom` run has reached."""
+    state = SavedRun(run, "custom").checkpoint.parts["learner"]
+    load_model(model, state)
+    load_held(model, loss, state)

@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     seconds: float
     """How long the busiest replica worked."""
     gauges: dict[str, float] | None = None
-    """The learner's, after a chain: asking for them would take another call."""
+    """The learner's after the step, where asking for them would take another call."""
 
 
 class ReplicaLost(Exception):
@@ -116,7 +116,7 @@ class _Snapshot:
 
     def save(self, state: list[Any]) -> None:
         if [part.shape for part in state] != [part.shape for part in self._parts]:
-            self._parts = [part * 1 for part in state]  # a copy, in NumPy and torch alike
+            self._parts = [p.copy() if isinstance(p, np.ndarray) else p.clone() for p in state]
             return
         for saved, part in zip(self._parts, state, strict=True):
             saved[:] = part

@@ -96,7 +96,7 @@ def build_workload(config: Config, earlier: Checkpoint | None = None) -> Workloa
 
 def learner_setup(config: Config, workload: Workload, method: Method) -> LearnerSetup:
     rule = config.task.optim.rule(workload.default_rate, method.adagrad, method.orthogonal)
-    return LearnerSetup(rule, method.slots)
+    return LearnerSetup(rule, method.slots, bf16=config.task.precision == "bf16")
 
 
 def build_method(config: Config, workload: Workload) -> Method:

@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 
-from aso_ray.plan import Chain, Contest
+from aso_ray.plan import Chain, Contest, best_of
 from aso_ray.population import Outcome, Replica
 from aso_ray.streams.base import Samples
 from aso_ray.workloads.learner import Learner, LearnerSetup, Team
@@ -25,9 +26,12 @@ class ReplicaActor:
 
     def build(self, factory: Callable[[LearnerSetup], Learner], setup: LearnerSetup) -> None:
         self.replica = Replica(factory(setup))
+        self._for_life = ExitStack()
+        self._for_life.enter_context(self.replica.learner.in_use())
         self.replica.warm_up()
         self.rank, self.size = 0, 1
         self._team: Team | None = None
+        self._may_differ = False
 
     def machine(self) -> str:
         """Nodes on loopback are one machine, whatever Ray calls them."""
@@ -50,16 +54,26 @@ class ReplicaActor:
     def follow(self, samples: Samples, chain: Chain) -> Outcome:
         # Only in a chain do all actors take the same steps.
         self.replica.learner.team = self._team
+        self._may_differ |= len(chain.arrived) > 0
         return self.replica.follow(*_writable((samples, chain)))()
 
     def attempt(self, samples: Samples, contest: Contest) -> Outcome:
         self.replica.learner.team = None
+        if self._may_differ and self._team is not None:
+            # The same steps need not give the same bits, on a GPU or on unlike CPUs. The first
+            # actor's count, since it alone is asked for losses and checkpoints.
+            self._team.broadcast(self.replica.learner.stepped_state(), 0)
+        self._may_differ = False
         share = range(self.rank, len(contest.kappas), self.size)
-        return self.replica.attempt(*_writable((samples, contest)), share)
+        outcome = self.replica.attempt(*_writable((samples, contest)), share)
+        # This one's best may win, and its gauges then spare the driver a call.
+        assert outcome.scores is not None
+        best = best_of(outcome.scores.tolist())
+        self.replica.adopt(None if best is None else share[best])
+        return outcome._replace(gauges=self.replica.learner.gauges())
 
     def adopt(self, winner: int | None) -> None:
-        if winner is None or winner % self.size == self.rank:
-            self.replica.adopt(winner)
+        """Each actor already holds its own best candidate, or the start if it had none."""
         if winner is not None and self._team is not None:
             self._team.broadcast(self.replica.learner.stepped_state(), winner % self.size)
 

@@ -1,6 +1,7 @@
 """A population of Ray actors: fan a step out, gather the scores, have the winner broadcast."""
 
 import logging
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from aso_ray.cluster.actor import ReplicaActor
 from aso_ray.cluster.layout import ClusterConfig, Layout, no_room
 from aso_ray.cluster.startup import live_nodes
 from aso_ray.errors import InputError, RunError
-from aso_ray.plan import Chain, Contest
+from aso_ray.plan import Chain, Contest, best_of
 from aso_ray.population import Later, Outcome, ReplicaLost
 from aso_ray.streams.base import Samples
 from aso_ray.workloads.learner import Learner, LearnerSetup
@@ -65,7 +66,7 @@ class ActorPopulation:
             [place] = self._gather([opening], START_SECONDS)
             wait = max(self._config.hang_seconds, START_SECONDS)
             joins = [
-                actor.join.remote(place, rank, size, layout.gpus == 1, wait)
+                actor.join.remote(place, rank, size, layout.gpus > 0.5, wait)
                 for rank, actor in enumerate(self._actors)
             ]
             self._gather(joins, START_SECONDS)
@@ -77,7 +78,7 @@ class ActorPopulation:
             remove_placement_group(self._group)
 
     def follow(self, samples: Samples, chain: Chain) -> Later[Outcome]:
-        # Every replica takes the same steps, so none has to be sent the result.
+        # Every replica takes the same steps, so none has to wait for the result.
         block = self._share(samples)
         outcomes = self._later([actor.follow.remote(block, chain) for actor in self._actors])
         return lambda: outcomes()[0]
@@ -89,7 +90,8 @@ class ActorPopulation:
         for rank, share in enumerate(shares):
             losses[rank :: len(shares)] = share.losses
             scores[rank :: len(shares)] = share.scores
-        return Outcome(losses, scores, max(share.seconds for share in shares))
+        gauges = shares[(best_of(scores.tolist()) or 0) % len(shares)].gauges
+        return Outcome(losses, scores, max(share.seconds for share in shares), gauges)
 
     def adopt(self, winner: int | None) -> None:
         # Not waited for: an actor takes its calls in order, and the driver has work of its own.
@@ -114,16 +116,17 @@ class ActorPopulation:
 
     def _results(self, calls: list[ray.ObjectRef], seconds: float) -> list[Any]:
         """Any failure of these calls or earlier ones is raised at once, since the other actors may
-        be waiting on it."""
+        be waiting on it. All of them share one deadline."""
         due = self._unchecked.index(calls[-1]) + 1 if calls[-1] in self._unchecked else 0
         waiting, self._unchecked = self._unchecked[:due], self._unchecked[due:]
+        deadline, results = time.monotonic() + seconds, {}
         try:
             while waiting:
-                done, waiting = ray.wait(waiting, timeout=seconds)
+                done, waiting = ray.wait(waiting, timeout=max(deadline - time.monotonic(), 0))
                 if not done:
                     raise ReplicaLost(f"an actor gave no answer in {seconds:g} s")
-                ray.get(done[0])
-            return ray.get(calls)
+                results[done[0]] = ray.get(done[0])
+            return [results[call] if call in results else ray.get(call) for call in calls]
         except RayTaskError as error:
             raise error.cause from error
         except RayError as error:
@@ -133,7 +136,7 @@ class ActorPopulation:
         bundle = {"CPU": float(layout.threads)} | ({"GPU": layout.gpus} if layout.gpus else {})
         wait = self._config.wait_seconds
         for actors in range(layout.actors, 0, -1) if accept_fewer else [layout.actors]:
-            group = placement_group([bundle] * actors, strategy="SPREAD")
+            group = placement_group([bundle] * actors, strategy=layout.strategy)
             hurry = 1 < actors < layout.actors
             if group.wait(min(FEWER_WAIT_SECONDS, wait) if hurry else wait):
                 if actors < layout.actors:

@@ -50,6 +50,8 @@ def join_group(
             rank=rank,
             world_size=size,
             timeout=timedelta(seconds=timeout),
+            # With its card named, NCCL connects now and not in the first broadcast.
+            device_id=torch.device("cuda", torch.cuda.current_device()) if own_gpu else None,
         )
     except RuntimeError as error:
         raise ReplicaLost(f"the actors could not reach each other: {error}") from None
@@ -61,4 +63,4 @@ def broadcast(state: list[Any], source: int) -> None:
             if 0 not in part.shape:
                 dist.broadcast(torch.as_tensor(part), source)
     except RuntimeError as error:
-        raise ReplicaLost("an actor dropped out of the broadcast") from error
+        raise ReplicaLost(f"an actor dropped out of the broadcast: {error}") from error

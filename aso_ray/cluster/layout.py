@@ -24,7 +24,7 @@ class ClusterConfig(Settings):
     wait_seconds: PositiveFloat = 30
     """How long to wait for a joined cluster to have room. Raise it for one that autoscales."""
     hang_seconds: PositiveFloat = 900
-    """An actor that does not answer in this time is replaced."""
+    """The actors are replaced if a step, or any other call to them, takes longer than this."""
 
 
 class Node(NamedTuple):
@@ -45,6 +45,11 @@ class Layout(NamedTuple):
     @property
     def device(self) -> str:
         return "cuda" if self.gpus else "cpu"
+
+    @property
+    def strategy(self) -> str:
+        """A GPU's step is so short that a broadcast between nodes would outlast it."""
+        return "PACK" if self.gpus else "SPREAD"
 
     def room_in(self, nodes: list[Node]) -> int:
         """How many such actors the nodes can hold."""

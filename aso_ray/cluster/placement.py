@@ -14,7 +14,7 @@ from aso_ray.cluster.layout import (
     no_room,
 )
 from aso_ray.errors import InputError
-from aso_ray.machine import require_memory, usable_cores
+from aso_ray.machine import freed_memory_returned, require_memory, usable_cores
 from aso_ray.methods.base import Method
 from aso_ray.population import Population, Replica
 from aso_ray.workloads.base import Workload
@@ -26,13 +26,22 @@ log = logging.getLogger(__name__)
 Spawn = Callable[[bool], AbstractContextManager[Population]]
 
 
+@contextmanager
 def place(
     config: ClusterConfig, workload: Workload, setup: LearnerSetup, method: Method
-) -> AbstractContextManager[Spawn]:
-    in_process = config.actors == 0 or (config.actors == "auto" and workload.tiny)
-    if in_process:
-        return _in_process(config, workload, setup)
-    return _on_ray(config, workload, setup, method)
+) -> Iterator[Spawn]:
+    if config.actors == 0 or (config.actors == "auto" and workload.tiny):
+        placed = _in_process(config, workload, setup)
+    else:
+        placed = _on_ray(config, workload, setup, method)
+    with freed_memory_returned(), placed as spawn:
+        yield spawn
+
+
+def saved_run_layout(config: ClusterConfig, uses_gpu: bool) -> Layout:
+    """For using a saved model in this process. The run's share of a cluster says nothing about this
+    machine, so only its wish to keep to the CPU counts."""
+    return local_layout(ClusterConfig(), uses_gpu and config.gpus_per_actor != 0)
 
 
 def local_layout(config: ClusterConfig, uses_gpu: bool) -> Layout:
@@ -56,8 +65,9 @@ def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) 
     def spawn(replacing: bool) -> Iterator[Population]:
         placed = setup._replace(device=layout.device, threads=layout.threads)
         replica = Replica(workload.learner_factory()(placed))
-        replica.warm_up()
-        yield replica
+        with replica.learner.in_use():
+            replica.warm_up()
+            yield replica
 
     yield spawn
 

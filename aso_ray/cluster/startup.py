@@ -9,6 +9,7 @@ import os
 import secrets
 import site
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -108,6 +109,7 @@ def _start_private(scratch: Path) -> None:
         _init(
             "local",
             num_cpus=usable_cores() if restricted else None,
+            num_gpus=0 if sys.platform == "darwin" else None,  # Ray counts Apple silicon as one
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             _system_config=QUIET_DAEMONS,

@@ -44,13 +44,15 @@ def run_side_by_side(
         nodes = live_nodes(usable)
         placed = [_place(task, nodes) for task in tasks]
         where = {"ray.io/node-id": f"in({','.join(usable)})"}
-        remote = ray.remote(max_retries=RETRIES, label_selector=where)(work)
         for layout, alike in itertools.groupby(sorted(placed, key=_layout), _layout):
             waiting = deque(task for task, _ in alike)
             if layout.room_in(nodes) < max(layout.actors, 1):
                 problem = InputError(no_room(layout._replace(actors=max(layout.actors, 1)), nodes))
                 yield from ((task, problem) for task in waiting)
             else:
+                # A worker that is used again keeps its first card, and its memory there.
+                fresh = {"max_calls": 1} if layout.gpus else {}
+                remote = ray.remote(max_retries=RETRIES, label_selector=where, **fresh)(work)
                 yield from _drain(waiting, remote, layout, nodes, stop)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Generator
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from aso_ray.cluster.layout import ClusterConfig
-from aso_ray.cluster.placement import local_layout
+from aso_ray.cluster.placement import saved_run_layout
 from aso_ray.config.sources import Overrides, parse_overrides
 from aso_ray.files import new_file
+from aso_ray.machine import freed_memory_returned
 from aso_ray.results.saved import SavedRun
 from aso_ray.runner import build_method, learner_setup
 from aso_ray.streams.tables.ahead import one_ahead
@@ -39,7 +39,7 @@ def predict(
     saved.require_same(saved.config, OdlWorkload.state_sections)
     assert isinstance(saved.config.task, OdlWorkloadConfig)
     workload = OdlWorkload(saved.config.task, saved.checkpoint.notes["position"])
-    layout = local_layout(ClusterConfig(), workload.uses_gpu)
+    layout = saved_run_layout(saved.config.training.cluster, workload.uses_gpu)
     setup = learner_setup(saved.config, workload, build_method(saved.config, workload))
     learner = workload.learner_factory()(
         setup._replace(device=layout.device, threads=layout.threads)
@@ -49,6 +49,8 @@ def predict(
 
     count = 0
     with (
+        freed_memory_returned(),
+        learner.in_use(),
         closing(workload.open_stream()) as stream,
         new_file(Path(out)) if out else nullcontext(sys.stdout.buffer) as file,
         closing(_score(stream, learner)) as scores,

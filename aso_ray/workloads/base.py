@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -26,6 +26,8 @@ class WorkloadConfig(Settings):
     """End the stream early."""
     from_path: UserPath | None = None
     """A run whose model this one starts from. `--from` sets it."""
+    precision: Literal["bf16", "float32"] | None = None
+    """Of the passes on a GPU: `bf16` or `float32`. Unset: bf16 for `ssl`, and otherwise float32."""
     optim: OptimConfig = OptimConfig()
 
     @property

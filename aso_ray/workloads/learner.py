@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ class LearnerSetup(NamedTuple):
     """The size of the buffer."""
     device: str = "cpu"
     threads: int = 1
+    bf16: bool = False
+    """Whether the passes on a GPU run in it."""
 
 
 class Team(NamedTuple):
@@ -108,6 +111,10 @@ class Learner(ABC):
     def gauges(self) -> dict[str, float]:
         """Curves for TensorBoard, named `group/name`. Cheap, and changes nothing."""
         return {}
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Sets the process up for this learner, and afterwards leaves it as it was found."""
+        return nullcontext()
 
     def warm_up(self) -> None:  # noqa: B027
         """Compile or load kernels before the clock starts, leaving no trace."""

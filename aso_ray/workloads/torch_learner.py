@@ -2,19 +2,19 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-import numba
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from aso_ray.errors import InputError
-from aso_ray.machine import keep_freed_memory
 from aso_ray.optim.rules import TOTALS, descend
 from aso_ray.plan import Arrays, Ints, Updates
 from aso_ray.workloads.learner import Learner, LearnerSetup, Team
+from aso_ray.workloads.torch_state import seeded, torch_settings, usable_device
 
 # Each tensor starts on a cache line, as it would in memory of its own.
 ALIGNMENT = 16
@@ -24,35 +24,43 @@ CACHED_WEIGHTS = 2**16
 class TorchLearner(Learner):
     """Subclasses hold the buffer, and say how slots become a batch and a batch a loss.
 
-    On a GPU the passes run in bf16, and each step or attempt waits for the device once.
+    On a GPU, each step or attempt waits for the device once.
     """
 
-    def __init__(self, model: nn.Module, setup: LearnerSetup) -> None:
-        configure_torch(setup.threads)
-        self.device = torch.device(setup.device)
-        self.model = model.to(self.device).train()
-        self.rule = setup.rule
+    def __init__(self, model: nn.Module, setup: LearnerSetup, held: Iterable[Tensor] = ()) -> None:
+        """`held` are the tensors that a pass may change besides the model's registered ones."""
+        self.device = usable_device(setup.device)
+        self.model, self.rule, self.threads = model, setup.rule, setup.threads
+        on_gpu = self.device.type == "cuda"
+        self._bf16 = setup.bf16 and on_gpu and torch.cuda.is_bf16_supported(False)
 
-        parameters: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
-        self.weights = _gather(parameters, torch.float32, self.device)
+        self._trained: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
+        self.weights = _gather(self._trained, training_dtype(model), self.device)
         self.gradient = torch.zeros_like(self.weights)
-        for parameter in parameters:
-            parameter.grad = self.gradient.as_strided(
-                parameter.shape, parameter.stride(), parameter.storage_offset()
-            )
+        self._gradients = [
+            self.gradient.as_strided(each.shape, each.stride(), each.storage_offset())
+            for each in self._trained
+        ]
+        self._used = np.zeros(len(self._trained), bool)
+        """The parameters that have a part in the present gradient."""
         self.moments = self.weights.new_zeros(self.rule.moment_count, len(self.weights))
         self.totals = self.weights.new_zeros(TOTALS, dtype=torch.float64)
         # A CPU makes all of a step's passes over one piece while that is in its cache.
-        cached = self.rule.piecewise and self.device.type == "cpu"
+        cached = self.rule.piecewise and not on_gpu
         piece = CACHED_WEIGHTS * setup.threads if cached else len(self.weights)
         flat = self.weights, self.gradient, self.moments
         self._pieces = list(zip(*(each.split(piece, dim=-1) for each in flat), strict=True))
-        # BatchNorm's running statistics and the like, one flat tensor for each type.
-        buffers = list(model.buffers())
+        # BatchNorm's running statistics, a teacher and the like, one flat tensor for each type.
+        trained = set(self._trained)
+        every = dict.fromkeys([*model.buffers(), *model.parameters(), *held])
+        others = [each for each in every if each not in trained and each.layout == torch.strided]
         self.statistics = [
-            _gather([each for each in buffers if each.dtype == dtype], dtype, self.device)
-            for dtype in dict.fromkeys(each.dtype for each in buffers)
+            _gather([each for each in others if each.dtype == dtype], dtype, self.device)
+            for dtype in dict.fromkeys(each.dtype for each in others)
         ]
+
+    def in_use(self) -> AbstractContextManager[None]:
+        return torch_settings(self.threads)
 
     @abstractmethod
     def batch(self, slots: Ints, key: int) -> Any:
@@ -100,7 +108,7 @@ class TorchLearner(Learner):
     def continue_from(self, state: Arrays) -> None:
         """The model alone: the new run may have another optimiser."""
         try:
-            self.model.load_state_dict(model_weights(state))
+            load_model(self.model, state)
         except RuntimeError as error:
             raise InputError(f"from_path: that run has another model: {error}") from None
 
@@ -112,20 +120,18 @@ class TorchLearner(Learner):
         return tensor
 
     def autocast(self) -> torch.autocast:
-        on_gpu = self.device.type == "cuda"
-        enabled = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.autocast(self.device.type, torch.bfloat16, enabled)
+        return torch.autocast(self.device.type, torch.bfloat16, self._bf16)
 
     def _named_state(self) -> dict[str, Tensor]:
         """The model's tensors go by their own names, so a checkpoint outlives this layout."""
-        model = {f"weights.{name}": part for name, part in self.model.state_dict().items()}
+        model = {f"weights.{name}": part for name, part in saved_tensors(self.model).items()}
         return model | {"moments": self.moments, "totals": self.totals}
 
     def _backward(self, updates: Updates, index: int) -> tuple[Tensor, Any]:
         """Fill the gradient. Returns the last batch's loss, NaN if the gradient is bad, and that
         batch, which alone moves the statistics."""
         key, (*others, last) = int(updates.keys[index]), updates.terms(index)
-        self.gradient.zero_()
+        self._zero_gradient()
         for weight, slots in others:
             with self._statistics_kept():
                 self._add_gradient(weight, slots, key)
@@ -138,34 +144,63 @@ class TorchLearner(Learner):
         key, terms = int(updates.keys[index]), list(updates.terms(index))
         loss, own = self.weights.new_zeros(()), {}
         for place in range(team.rank, len(terms), team.size):
-            self.gradient.zero_()
+            self._zero_gradient()
             with self._statistics_kept() if place < len(terms) - 1 else nullcontext():
                 loss, _ = self._add_gradient(*terms[place], key)
-            own[place] = self.gradient.clone()
-        self.gradient.zero_()
+            own[place] = torch.cat([self.gradient, self.to_device(self._used)])
+        total = self.gradient.new_zeros(len(self.gradient) + len(self._used))
         for place in range(len(terms)):
-            part = own.pop(place) if place in own else torch.empty_like(self.gradient)
+            part = own.pop(place) if place in own else torch.empty_like(total)
             team.broadcast([part], place % team.size)
-            self.gradient += part
+            total += part
+        gradient, uses = total.split([len(self.gradient), len(self._used)])
+        self.gradient.copy_(gradient)
+        self._used = uses.cpu().numpy() > 0
         team.broadcast([loss, *self.statistics], (len(terms) - 1) % team.size)
         return loss + 0 * self.gradient.sum()
 
+    def _zero_gradient(self) -> None:
+        self.gradient.zero_()
+        self._used[:] = False
+
+    @torch.enable_grad()
     def _add_gradient(self, weight: float, slots: Ints, key: int) -> tuple[Tensor, Any]:
         batch = self.batch(slots, key)
         with self._pass(key):
-            loss = self.loss(batch)
-        (loss if weight == 1 else weight * loss).backward()
-        return loss.detach().float(), batch
+            with self.autocast():
+                loss = self.loss(batch)
+            (loss if weight == 1 else weight * loss).backward()
+        self._collect_gradient()
+        return loss.detach().to(self.weights.dtype), batch
+
+    def _collect_gradient(self) -> None:
+        """Each `grad` is empty between passes, so a loss that calls `zero_grad` loses nothing."""
+        sums, parts = [], []
+        for place, parameter in enumerate(self._trained):
+            if parameter.grad is not None:
+                sums.append(self._gradients[place])
+                parts.append(parameter.grad.to_dense())
+                self._used[place], parameter.grad = True, None
+        if parts:
+            torch._foreach_add_(sums, parts)
 
     def _descend(self) -> None:
+        """As in torch's optimisers, a parameter that the loss did not use stays as it is."""
+        unused = []
+        for place in np.flatnonzero(~self._used):
+            view = self._gradients[place]
+            span = slice(view.storage_offset(), view.storage_offset() + view.numel())
+            unused += [self.weights[span], self.moments[:, span]]
+        before = [part.clone() for part in unused]
         for weights, gradient, moments in self._pieces:
             descend(self.rule, weights, gradient, moments, self.totals)
+        _overwrite(unused, before)
 
     @torch.no_grad()
     def _score(self, batch: Any, key: int) -> Tensor:
         """With BatchNorm's batch statistics, as in training, but leaving no trace in it."""
-        with self._statistics_kept(), self._pass(key):
-            return self.loss(batch).float()
+        with self._statistics_kept(), self._pass(key), self.autocast():
+            return self.loss(batch).detach().to(self.weights.dtype)
 
     @contextmanager
     def _statistics_kept(self) -> Iterator[None]:
@@ -177,32 +212,32 @@ class TorchLearner(Learner):
         *_, (_, slots) = updates.terms(index)
         return self.batch(slots, int(updates.keys[index]))
 
-    @contextmanager
-    def _pass(self, key: int) -> Iterator[None]:
-        """Dropout and its kin draw from the update's key too."""
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(key)
-        torch.default_generator.manual_seed(key)
-        with self.autocast():
-            yield
+    def _pass(self, key: int) -> AbstractContextManager[None]:
+        """Surrounds each use of the model. Dropout and its kin draw from the update's key too."""
+        return seeded(key, self.device)
 
 
-def model_weights(state: Arrays) -> dict[str, Tensor]:
-    """The module's state dict, out of a learner's state."""
-    named = (name.partition(".") for name in state)
-    return {
-        key: torch.from_numpy(state[f"weights.{key}"])
-        for head, _, key in named
-        if head == "weights"
+def training_dtype(model: nn.Module) -> torch.dtype:
+    double = all(each.dtype == torch.float64 for each in model.parameters() if each.requires_grad)
+    return torch.float64 if double else torch.float32
+
+
+def saved_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """The entries of the module's state dict that training can change."""
+    entries = model.state_dict().items()
+    return {name: v for name, v in entries if isinstance(v, Tensor) and v.layout == torch.strided}
+
+
+def load_model(model: nn.Module, state: Arrays) -> None:
+    """Give a module the weights in a learner's state."""
+    weights = {
+        name.removeprefix("weights."): torch.from_numpy(array)
+        for name, array in state.items()
+        if name.startswith("weights.")
     }
-
-
-def configure_torch(threads: int) -> None:
-    # In this order: both may use one OpenMP library, which Numba resets when it starts.
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = True
-    keep_freed_memory()
+    saved = saved_tensors(model)
+    rest = {name: value for name, value in model.state_dict().items() if name not in saved}
+    model.load_state_dict(rest | weights)
 
 
 def _gather(tensors: list[Tensor], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -24,6 +24,10 @@ def test_a_layout_takes_as_much_as_helps(settings, nodes, candidates, expected):
     assert layout.room_in(nodes) >= layout.actors
 
 
+def test_gpu_actors_keep_together_and_cpu_actors_spread():
+    assert [Layout(2, 1, gpus).strategy for gpus in (1, 0.5, 0)] == ["PACK", "PACK", "SPREAD"]
+
+
 def test_an_actor_does_not_span_cards_or_nodes():
     assert Layout(3, 1, 0.6).room_in([Node(8, 2)]) == 2
     assert Layout(1, 4, 0).room_in([Node(3, 0), Node(3, 0)]) == 0

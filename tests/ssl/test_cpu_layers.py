@@ -14,16 +14,9 @@ from aso_ray.workloads.ssl.cpu import norm, winograd
 from aso_ray.workloads.ssl.cpu.banded import dense_product, transposed_product
 from aso_ray.workloads.ssl.cpu.layers import use_compiled_layers
 from aso_ray.workloads.ssl.models import Encoder, build_backbone, torchvision_model
-from aso_ray.workloads.torch_learner import configure_torch
+from aso_ray.workloads.torch_state import torch_settings
 
 CHANNELS = st.sampled_from([64, 128, 192])
-
-
-@pytest.fixture(autouse=True)
-def _threads_restored():
-    threads = torch.get_num_threads()
-    yield
-    configure_torch(threads)
 
 
 def assert_near(ours, exact, error=1e-5):
@@ -55,11 +48,10 @@ def assert_same_passes(layer, kind, images):
 @example(shape=(64, 256, 2, 2), width=256, threads=4, channels_last=True)  # shared channels
 @example(shape=(8, 192, 10, 5), width=64, threads=1, channels_last=True)  # the widest patches
 def test_winograd_is_a_convolution(shape, width, threads, channels_last):
-    configure_torch(threads)
     torch.manual_seed(0)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     layer = nn.Conv2d(shape[1], width, 3, padding=1, bias=False).to(memory_format=layout)
-    with pytest.MonkeyPatch.context() as patch:
+    with torch_settings(threads), pytest.MonkeyPatch.context() as patch:
         patch.setattr(winograd, "FEWEST_PIXELS", 0)
         images = torch.randn(shape).to(memory_format=layout)
         assert assert_same_passes(layer, winograd.Conv2d, images) == "_ConvolutionBackward"
@@ -76,12 +68,11 @@ def test_winograd_adds_a_bias():
     threads=st.integers(1, 3),
 )
 def test_batch_norm_has_torchs_gradients_and_statistics(shape, threads):
-    configure_torch(threads)
     torch.manual_seed(0)
     layer = nn.BatchNorm2d(shape[1])
     nn.init.normal_(layer.weight)
     images = (3 + torch.randn(shape)).to(memory_format=torch.channels_last)
-    with pytest.MonkeyPatch.context() as patch:
+    with torch_settings(threads), pytest.MonkeyPatch.context() as patch:
         patch.setattr(norm, "SMALLEST", 0)
         assert assert_same_passes(layer, norm.BatchNorm2d, images) == "_NormaliseBackward"
 

@@ -4,6 +4,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from aso_ray.errors import InputError, RunError
+from tests.ssl.progress import UNRELATED_FRAMES, losses_before_and_after
 from tests.support import numbered_frames, train, untimed_metrics, write_video
 
 
@@ -35,11 +36,12 @@ def test_tensorboard_gets_every_curve(tmp_path):
     "method", ["sgd", "adagrad", "mag", "fixed", "shuffled", "aso_long", "reservoir", "orthogonal"]
 )
 def test_every_method_trains_under_each_loss(tmp_path, method, loss):
-    summary = train(
-        "demo", tmp_path, f"method.name={method}", f"loss.name={loss}", "max_samples=99"
-    )
-    assert (summary["samples"], summary["failed_steps"]) == (99, 0)
+    settings = f"method.name={method}", f"loss.name={loss}", "max_samples=299"
+    summary = train("demo", tmp_path, *UNRELATED_FRAMES, *settings)
+    assert (summary["samples"], summary["failed_steps"]) == (299, 0)
     assert summary["steps"] > 3
+    before, after = losses_before_and_after(tmp_path)
+    assert after < 0.995 * before
 
 
 @pytest.mark.parametrize("method", ["aso", "sgd"])

@@ -1,17 +1,25 @@
 """The user's samples as rows of one structured array, which can be sliced, shipped and saved."""
 
 import itertools
+import logging
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, IterableDataset
 
 from aso_ray.errors import InputError
 from aso_ray.streams.base import Position, Stream
 
+log = logging.getLogger(__name__)
+
 SKIP_SAMPLES = 1024
+# From here on, float32 cannot tell whole numbers apart.
+COARSE_FLOAT32 = 2**24
 
 
 def map_leaves(change: Callable[[Any], Any], sample: Any) -> Any:
@@ -33,8 +41,14 @@ def leaves_of(sample: Any) -> tuple[np.ndarray, ...]:
 class SampleForm:
     """The nesting, shapes and types of the first sample, which every other must share."""
 
-    def __init__(self, first: Any) -> None:
-        self.dtype = np.dtype([("", leaf.dtype, leaf.shape) for leaf in leaves_of(first)])
+    def __init__(self, first: Any, floats: type[np.floating]) -> None:
+        self.dtype = np.dtype(
+            [
+                ("", floats if leaf.dtype.kind == "f" else leaf.dtype, leaf.shape)
+                for leaf in leaves_of(first)
+            ]
+        )
+        self._watch_rounding = floats is np.float32
         names = iter(self.dtype.names or ())
         self._nesting = map_leaves(lambda _: next(names), first)
 
@@ -49,7 +63,23 @@ class SampleForm:
                     f"sample {before + index + 1} has {found}; the first has {expected}"
                 )
             block[index] = leaves
+        if self._watch_rounding:
+            self._warn_of_rounding(samples, block)
         return block
+
+    def _warn_of_rounding(self, samples: list[Any], block: np.ndarray) -> None:
+        for place, name in enumerate(self.dtype.names or ()):
+            kept = block[name]
+            if kept.dtype.kind == "f" and (abs(kept) > COARSE_FLOAT32).any():
+                given = np.stack([leaves_of(sample)[place] for sample in samples])
+                if (error := np.abs(given - kept)[np.isfinite(given)].max(initial=0)) >= 1:
+                    log.warning(
+                        "The model is float32, which moves a sample's values by up to %g. If that "
+                        "matters, subtract their offset first, or pass model.double()",
+                        error,
+                    )
+                    self._watch_rounding = False
+                    return
 
     def unpack(self, block: np.ndarray, to_tensor: Callable[[np.ndarray], Any]) -> Any:
         """One batch, nested like a sample."""
@@ -82,6 +112,35 @@ class IterableStream(Stream):
             )
 
 
+def single_samples(source: Iterable[Any]) -> Iterator[Any]:
+    """A DataLoader's batches are taken apart, since the method draws its own."""
+    # The flag of a loader and of its iterator alike, which is off under batch_size=None.
+    if not getattr(source, "_auto_collation", False):
+        yield from source
+        return
+    for batch in source:
+        arrays = map_leaves(_as_array, batch)
+        sizes = {leaf.shape[:1] for leaf in leaves_of(arrays)}
+        if len(sizes) != 1 or sizes == {()}:
+            raise InputError(
+                "the DataLoader's batches must have their samples along the first axis of every "
+                "tensor. Otherwise pass its dataset"
+            )
+        for index in range(sizes.pop()[0]):
+            yield map_leaves(itemgetter(index), arrays)
+
+
+def count_samples(source: Iterable[Any]) -> int | None:
+    with suppress(TypeError):  # a loader has `len` even where its dataset has none
+        if isinstance(source, DataLoader) and source.batch_size is not None:
+            unindexed = isinstance(source.dataset, IterableDataset)
+            count = len(source.dataset if unindexed else source.sampler)  # type: ignore[arg-type]
+            return count - count % source.batch_size if source.drop_last else count
+        if isinstance(source, Sized) and not getattr(source, "_auto_collation", False):
+            return len(source)
+    return None
+
+
 def peek(samples: Iterable[Any]) -> tuple[Any, Iterator[Any]]:
     """The first sample, and all of them."""
     iterator = iter(samples)
@@ -100,10 +159,10 @@ def _fits(leaf: np.ndarray, field: np.dtype) -> bool:
 
 def _as_array(leaf: Any) -> np.ndarray:
     if isinstance(leaf, torch.Tensor):
-        leaf = (leaf.float() if leaf.is_floating_point() else leaf).numpy(force=True)
-    array = np.asarray(leaf)
+        leaf = (leaf.float() if leaf.dtype == torch.bfloat16 else leaf).numpy(force=True)
+    array = np.array(leaf)
     if array.dtype.kind not in "biuf":
         raise InputError(
             f"a sample may hold tensors, arrays and numbers, not {type(leaf).__name__}"
         )
-    return array.astype(np.float32 if array.dtype.kind == "f" else array.dtype)
+    return array

@@ -1,8 +1,8 @@
 """The user's own model, loss and samples, from Python or from a file that a config names."""
 
-import copy
+import itertools
 import runpy
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,15 +11,22 @@ import torch
 from torch import Tensor, nn
 
 from aso_ray.errors import InputError
-from aso_ray.plan import NO_SLOT, Arrays, Ints
 from aso_ray.settings import Settings, UserPath
 from aso_ray.streams.base import Position, Stream
 from aso_ray.workloads.base import Ask, Workload, WorkloadConfig
-from aso_ray.workloads.custom.samples import IterableStream, SampleForm, peek
+from aso_ray.workloads.custom.learner import CustomLearner, Loss
+from aso_ray.workloads.custom.samples import (
+    IterableStream,
+    SampleForm,
+    count_samples,
+    peek,
+    single_samples,
+)
+from aso_ray.workloads.custom.tensors import find_places
 from aso_ray.workloads.learner import Learner, LearnerSetup
-from aso_ray.workloads.torch_learner import TorchLearner
+from aso_ray.workloads.torch_learner import training_dtype
+from aso_ray.workloads.torch_state import seeded
 
-Loss = Callable[[Any, Any], Tensor]
 MOST_RECORDS = 2000
 
 
@@ -55,26 +62,26 @@ class CustomWorkload(Workload):
     ) -> None:
         super().__init__(config)
         self._given = task
-        self._task = task or self._task_from_file()
-        if not any(parameter.requires_grad for parameter in self._task.model.parameters()):
-            raise InputError("the model has no parameter to train")
-        first, samples = peek(self._task.samples)
-        self._unread: Iterable[Any] | None = samples
-        self._form = SampleForm(first)
+        self._task, samples = self._start()
+        model = self._task.model
+        _require_trainable(model)
+        first, unread = peek(samples)
+        self._unread: Iterator[Any] | None = unread
+        double = training_dtype(model) == torch.float64
+        self._form = SampleForm(first, np.float64 if double else np.float32)
         self.sample_bytes = self._form.dtype.itemsize
 
     def open_stream(self) -> Stream:
-        source = self._task.samples
-        if self._unread is None and self._given is None:
-            source = self._task_from_file().samples
-        elif self._unread is None and iter(source) is source:
+        if self._unread is None and self._given and isinstance(self._given.samples, Iterator):
             raise InputError("an actor was lost, and an iterator cannot be rewound: resume the run")
-        samples, self._unread = self._unread or source, None
-        length = len(source) if isinstance(source, Sized) else None
-        return IterableStream(iter(samples), self._form, length)
+        samples, self._unread = self._unread or self._start()[1], None
+        return IterableStream(samples, self._form, count_samples(self._task.samples))
 
     def learner_factory(self) -> Callable[[LearnerSetup], Learner]:
-        return partial(CustomLearner, self._task.model, self._task.loss, self._form)
+        model, loss, _ = self._task
+        # An actor imports a module's globals afresh, and would give them values of its own.
+        start = {name: place.read() for name, place in find_places(model, loss).items()}
+        return partial(CustomLearner, model, loss, start, self._form)
 
     def samples_per_record(self, length: int | None) -> int:
         batch_size = self.config.batch_size
@@ -82,6 +89,13 @@ class CustomWorkload(Workload):
 
     def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
         return {}
+
+    def _start(self) -> tuple[Task, Iterator[Any]]:
+        if self._given is not None:
+            return self._given, single_samples(self._given.samples)
+        with seeded(self.config.seed):
+            task = self._task_from_file()
+            return task, _drawn_from(torch.get_rng_state(), single_samples(task.samples))
 
     def _task_from_file(self) -> Task:
         code = self.config.code
@@ -93,29 +107,29 @@ class CustomWorkload(Workload):
         names = runpy.run_path(str(code.path))
         if not callable(names.get(code.function)):
             raise InputError(f"code.function: {code.path} has no function {code.function!r}")
-        torch.manual_seed(self.config.seed)
+        torch.default_generator.manual_seed(self.config.seed)  # the file may have seeded it too
         return Task(*names[code.function](**code.options))
 
 
-class CustomLearner(TorchLearner):
-    def __init__(self, model: nn.Module, loss: Loss, form: SampleForm, setup: LearnerSetup) -> None:
-        super().__init__(copy.deepcopy(model), setup)
-        self._criterion, self._form = loss, form
-        self._buffer = np.zeros(setup.slots, form.dtype)
+def _require_trainable(model: nn.Module) -> None:
+    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+        if nn.parameter.is_lazy(tensor):
+            raise InputError(
+                f"the model's {name} has no shape yet: call the model on a batch first"
+            )
+        if tensor.requires_grad and tensor.is_complex():
+            raise InputError(f"the model's {name} is complex: hold it as torch.view_as_real does")
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError("the model has no parameter to train")
 
-    def ingest(self, samples: np.ndarray, store: Ints) -> None:
-        kept = store != NO_SLOT
-        self._buffer[store[kept]] = samples[kept]
 
-    def batch(self, slots: Ints, key: int) -> Any:
-        return self._form.unpack(self._buffer[slots], self.to_device)
-
-    def loss(self, batch: Any) -> Tensor:
-        return self._criterion(self.model, batch).mean()
-
-    def read_slots(self, slots: Ints) -> Arrays:
-        return {name: self._buffer[name][slots] for name in self._form.dtype.names or ()}
-
-    def write_slots(self, slots: Ints, contents: Arrays) -> None:
-        for name, values in contents.items():
-            self._buffer[name][slots] = values
+def _drawn_from(state: Tensor, samples: Iterator[Any]) -> Iterator[Any]:
+    """Samples that are made as they are read go on with a generator state of their own."""
+    while True:
+        with seeded(0):
+            torch.set_rng_state(state)
+            ahead = list(itertools.islice(samples, 1))
+            state = torch.get_rng_state()
+        if not ahead:
+            return
+        yield ahead[0]

@@ -19,6 +19,7 @@ from aso_ray.workloads.odl.set_resnet import SetResnet
 from aso_ray.workloads.odl.table_learner import Problem, TableLearner
 from aso_ray.workloads.odl.task import chance_loss, standardized
 from aso_ray.workloads.torch_learner import TorchLearner
+from aso_ray.workloads.torch_state import seeded
 
 
 class Subsets(NamedTuple):
@@ -129,8 +130,7 @@ class ResnetLearner(TableLearner, TorchLearner):
 
     def _allocate(self, capacity: Capacity) -> None:
         super()._allocate(capacity)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.problem.seed)
+        with seeded(self.problem.seed):
             model = SetResnet(self.config, capacity.features, capacity.outputs)
         TorchLearner.__init__(self, model, self.setup)
 

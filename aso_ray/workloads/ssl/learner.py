@@ -15,7 +15,8 @@ from aso_ray.workloads.ssl.cpu.layers import use_compiled_layers
 from aso_ray.workloads.ssl.losses import build_loss
 from aso_ray.workloads.ssl.models import Encoder
 from aso_ray.workloads.ssl.weights import load_backbone
-from aso_ray.workloads.torch_learner import TorchLearner, configure_torch
+from aso_ray.workloads.torch_learner import TorchLearner
+from aso_ray.workloads.torch_state import seeded
 
 
 class SslLearner(TorchLearner):
@@ -24,14 +25,13 @@ class SslLearner(TorchLearner):
     def __init__(
         self, config: SslConfig, setup: LearnerSetup, backbone: Arrays | None = None
     ) -> None:
-        configure_torch(setup.threads)
-        torch.manual_seed(config.seed)
-        model = Encoder(config.model, config.augment.size)
+        with seeded(config.seed):
+            model = Encoder(config.model, config.augment.size)
         if backbone is not None:
             load_backbone(model.backbone, backbone)
         if setup.device == "cpu":
             use_compiled_layers(model.backbone)
-        super().__init__(model, setup)
+        super().__init__(model, setup._replace(bf16=config.precision != "float32"))
         self.config = config
         self._criterion = build_loss(config.loss)
         self._renderer = Renderer(config.augment.size, self.to_device)
@@ -56,10 +56,11 @@ class SslLearner(TorchLearner):
         training if there is too little."""
         shape = self.config.batch_size, *self._frame_size, 3
         views = self._two_views(torch.zeros(shape, dtype=torch.uint8, device=self.device), 0)
-        with self._statistics_kept():
+        with self._statistics_kept(), self._pass(0), torch.enable_grad():
             with self.autocast():
                 loss = self.loss(views)
             loss.backward()
+        self._collect_gradient()
         self._score(views, 0)
 
     def read_slots(self, slots: Ints) -> Arrays:
@@ -77,26 +78,28 @@ class SslLearner(TorchLearner):
         self.calibrated = copy.deepcopy(self.model)
         batches = np.array_split(frames, max(len(frames) // self.config.batch_size, 1))
         views = (self._two_views(self.to_device(batch), key) for key, batch in enumerate(batches))
-        torch.manual_seed(0)
-        update_bn(views, self.calibrated)
+        with self.in_use(), self._pass(0):
+            update_bn(views, self.calibrated)
         self.calibrated.eval()
 
     @torch.inference_mode()
     def features(self, frames: np.ndarray) -> np.ndarray:
         """The calibrated backbone's output on each frame's centre square."""
         outputs = []
-        for start in range(0, len(frames), self.config.batch_size):
-            part = self.to_device(frames[start : start + self.config.batch_size])
-            views = self._renderer.render(part, centre_square(len(part), *self._frame_size))
-            with self.autocast():
-                outputs.append(self.calibrated.backbone(views).float())
+        with self.in_use():
+            for start in range(0, len(frames), self.config.batch_size):
+                part = self.to_device(frames[start : start + self.config.batch_size])
+                views = self._renderer.render(part, centre_square(len(part), *self._frame_size))
+                with self.autocast():
+                    outputs.append(self.calibrated.backbone(views).float())
         return torch.cat(outputs).cpu().numpy()
 
     @torch.inference_mode()
     def heldout_loss(self, frames: np.ndarray, key: int) -> float:
-        views = self._two_views(self.to_device(frames), key)
-        with self.autocast():
-            return self._loss_of(self.calibrated, views).item()
+        with self.in_use():
+            views = self._two_views(self.to_device(frames), key)
+            with self.autocast():
+                return self._loss_of(self.calibrated, views).item()
 
     def _two_views(self, frames: Tensor, key: int) -> Tensor:
         draws = draw(self.config.augment, 2 * len(frames), *self._frame_size, key)

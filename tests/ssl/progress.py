@@ -1,0 +1,36 @@
+"""Whether a video run learned anything."""
+
+from contextlib import closing
+
+import numpy as np
+
+from aso_ray.optim.rules import Rule
+from aso_ray.plan import Updates
+from aso_ray.results.saved import SavedRun
+from aso_ray.workloads.learner import LearnerSetup
+from aso_ray.workloads.ssl.workload import SslWorkload
+
+# One frame of each clip: on near copies, a method without a memory learns nothing that lasts.
+UNRELATED_FRAMES = ["data.generated=50", "data.stride=48"]
+
+
+def losses_before_and_after(run):
+    """On the run's own frames, on the CPU. BatchNorm takes each batch's statistics, so unmoved
+    weights give the same loss twice."""
+    saved = SavedRun(run, "ssl")
+    task = saved.config.task
+    workload = SslWorkload(task)
+    with closing(workload.open_stream()) as stream:
+        frames = stream.read(task.max_samples or stream.length)
+    learner = workload.learner_factory()(LearnerSetup(Rule(0), len(frames)))
+    learner.ingest(frames, np.arange(len(frames)))
+    batches = np.random.default_rng(0).integers(len(frames), size=(12, task.batch_size))
+    updates = Updates.plain(batches, np.arange(len(batches)))
+
+    def loss():
+        with learner.in_use():
+            return np.mean([learner.score(updates, index) for index in range(len(batches))])
+
+    before = loss()
+    learner.continue_from(saved.checkpoint.parts["learner"])
+    return before, loss()
