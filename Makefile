@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint wheel-check
 
 install: $(VENV)/installed
 
@@ -16,6 +16,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+wheel-check: install
+	.ci/wheel $(BIN)/python
 
 lint: install
 	$(BIN)/ruff check .

@@ -5,10 +5,11 @@ into blocks can change a result.
 """
 
 import numpy as np
-from numba import njit
+
+from aso_ray.jit import jit
 
 
-@njit(cache=True)
+@jit()
 def derive(key: int, index: int) -> int:
     """The `index`-th child of `key`, below 2**63: SplitMix64 (Steele, Lea and Flood, 2014)."""
     bits = np.uint64(key) + np.uint64(index + 1) * np.uint64(0x9E3779B97F4A7C15)
@@ -17,7 +18,7 @@ def derive(key: int, index: int) -> int:
     return int(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(1)))
 
 
-@njit(cache=True)
+@jit()
 def uniform(key: int, index: int) -> float:
     """The `index`-th draw of `key`, strictly between 0 and 1."""
     return ((derive(key, index) >> 11) + 0.5) / 2.0**52

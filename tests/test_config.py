@@ -82,3 +82,19 @@ def test_the_command_exits_with_2_and_one_line_for_bad_input(tmp_path):
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "nowhere does not exist" in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_anchors_that_nest_without_bound_are_refused(tmp_path):
+    nested = "".join(f"a{n + 1}: &a{n + 1} {{x: *a{n}, y: *a{n}}}\n" for n in range(40))
+    for text in (f"a0: &a0 {{x: 1}}\n{nested}", "data: &self {more: *self}"):
+        (tmp_path / "bad.yaml").write_text(text)
+        with pytest.raises(InputError, match=r"bad.yaml: .*anchors"):
+            load_config(tmp_path / "bad.yaml")
+    (tmp_path / "good.yaml").write_text("extends: demo\nseed: &n 7\nbatch_size: *n")
+    assert load_config(tmp_path / "good.yaml").task.batch_size == 7
+
+
+@pytest.mark.parametrize("key", ["optim.schedule", "data.augment_more", "epochs"])
+def test_a_key_that_is_close_to_none_gets_no_suggestion(key):
+    with pytest.raises(InputError, match=rf"^{key}: unknown key$"):
+        load_config("demo", [f"{key}=1"])

@@ -21,7 +21,7 @@ def main() -> None:
 
     order = json.loads(Path(ORDER_FILE).read_bytes())
     # Every path is absolute, and a second node on this machine would unpack this folder anew.
-    os.chdir(Path.home().anchor)
+    os.chdir(Path.cwd().anchor)
     points = [Point(Config.from_dict(tree), choices) for tree, choices in order["points"]]
     out = Path(order["out"])
     needed = [("--out", out.parent if out.parent.exists() else Path(order["anchor"]))]

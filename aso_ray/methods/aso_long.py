@@ -9,10 +9,10 @@ import math
 from typing import Literal
 
 import numpy as np
-from numba import njit
 from pydantic import Field, PositiveInt
 
 from aso_ray.errors import InputError
+from aso_ray.jit import jit
 from aso_ray.methods.base import Method, MethodSetup, update_keys
 from aso_ray.methods.ladder import WINDOW, Ladder
 from aso_ray.methods.memory import Memory, admit, recall
@@ -151,7 +151,7 @@ def default_memory(batch_size: int) -> int:
     return max(MEMORY_BATCHES * batch_size, FEWEST_SLOTS)
 
 
-@njit(cache=True)
+@jit()
 def _admit_and_recall(
     memory: Memory,
     count: int,

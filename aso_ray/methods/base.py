@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from aso_ray.jit import jit
 from aso_ray.plan import Arrays, Contest, Floats, Ints, Plan
 from aso_ray.randomness import derive
 
@@ -86,7 +86,7 @@ class Method(ABC):
         self.seen, self.steps = state["counters"].tolist()
 
 
-@njit(cache=True)
+@jit()
 def update_keys(seed: int, first_step: int, steps: int, candidates: int) -> Ints:
     """A key for each candidate of each step, from (seed, step, candidate) alone."""
     keys = np.empty(steps * candidates, np.int64)

@@ -1,8 +1,8 @@
 """Steps on blocks of consecutive samples whose size is drawn anew each time."""
 
 import numpy as np
-from numba import njit
 
+from aso_ray.jit import jit
 from aso_ray.methods.base import Method, MethodSetup, update_keys
 from aso_ray.methods.fifo import fifo_slots
 from aso_ray.plan import Arrays, Chain, Floats, Ints, Plan, Updates
@@ -62,7 +62,7 @@ def level_probability(levels: Ints, j_max: int) -> Floats:
     return 0.5**levels / (1 - 0.5**j_max)
 
 
-@njit(cache=True)
+@jit()
 def _draw_levels(seed: int, first_step: int, steps: int, j_max: int) -> Ints:
     key = derive(seed, -1)
     levels = np.empty(steps, np.int64)

@@ -8,21 +8,21 @@ import math
 from typing import Literal
 
 import numpy as np
-from numba import njit
 
+from aso_ray.jit import jit
 from aso_ray.plan import Ints
 from aso_ray.randomness import derive, uniform
 
 Sampler = Literal["bernoulli", "strided"]
 
 
-@njit(cache=True)
+@jit()
 def fifo_slots(first: int, count: int, capacity: int) -> Ints:
     """The slots of `count` consecutive samples, starting at the stream's `first`."""
     return (first + np.arange(count)) % capacity
 
 
-@njit(cache=True)
+@jit()
 def draw_batches(
     seen: Ints, kappas: Ints, keys: Ints, size: int, capacity: int, strided: bool
 ) -> Ints:
@@ -37,7 +37,7 @@ def draw_batches(
     return batches
 
 
-@njit(cache=True)
+@jit()
 def _draw_ages(ages: Ints, held: int, kappa: int, key: int, strided: bool) -> None:
     """φ_κ: walk back from the newest sample (age 0), keeping one in κ, until `ages` is full."""
     kept, age = 0, -1
@@ -55,7 +55,7 @@ def _draw_ages(ages: Ints, held: int, kappa: int, key: int, strided: bool) -> No
         insert_skipped(ages, filled, int(uniform(key, len(ages) + filled) * (held - filled)))
 
 
-@njit(cache=True)
+@jit()
 def insert_skipped(ages: Ints, filled: int, rank: int) -> None:
     """Add the `rank`-th age that the sorted `ages[:filled]` lacks, keeping them sorted."""
     place = 0

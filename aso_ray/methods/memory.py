@@ -9,8 +9,8 @@ gives every sample its true weight, with no importance weights and no bunching b
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from aso_ray.jit import jit
 from aso_ray.plan import Ints
 from aso_ray.randomness import derive, uniform
 
@@ -37,7 +37,7 @@ class Memory(NamedTuple):
         return cls(np.zeros(size, np.int64), np.arange(size), np.zeros(2, np.int64), fresh, key)
 
 
-@njit(cache=True)
+@jit()
 def admit(memory: Memory) -> int:
     """The slot for the stream's next sample."""
     if memory.counts[CELLS] == len(memory.slots):
@@ -49,7 +49,7 @@ def admit(memory: Memory) -> int:
     return int(memory.slots[cell])
 
 
-@njit(cache=True)
+@jit()
 def recall(memory: Memory, batch: Ints, now: int, reach: int, tilt: float, key: int) -> None:
     """Fill `batch` with distinct slots, spread over the `reach` samples before `now`.
 
@@ -65,7 +65,7 @@ def recall(memory: Memory, batch: Ints, now: int, reach: int, tilt: float, key: 
         batch[index] = memory.slots[cell]
 
 
-@njit(cache=True)
+@jit()
 def _thin(memory: Memory) -> None:
     starts, slots, seen = memory.starts, memory.slots, memory.counts[SEEN]
     cells, key = len(slots), derive(memory.key, seen)

@@ -4,10 +4,10 @@ import math
 from typing import Literal
 
 import numpy as np
-from numba import njit
 from pydantic import Field, PositiveInt
 
 from aso_ray.errors import InputError
+from aso_ray.jit import jit
 from aso_ray.methods.aso_long import KAPPA_FACTOR, default_memory, rungs_to_reach
 from aso_ray.methods.base import Method, MethodSetup, update_keys
 from aso_ray.methods.fifo import insert_skipped
@@ -47,7 +47,7 @@ class Reservoir(Method):
         return Chain(store, Updates.plain(batches, keys), arrived, kappas)
 
 
-@njit(cache=True)
+@jit()
 def _admit(first: int, count: int, arrived: Ints, capacity: int, key: int) -> Ints:
     store = np.full(count, NO_SLOT)
     for index in range(count):
@@ -62,7 +62,7 @@ def _admit(first: int, count: int, arrived: Ints, capacity: int, key: int) -> In
     return store
 
 
-@njit(cache=True)
+@jit()
 def _draw(held: Ints, keys: Ints, size: int) -> Ints:
     batches = np.empty((len(keys), size), np.int64)
     for row in range(len(keys)):

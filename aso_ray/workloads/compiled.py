@@ -4,52 +4,27 @@ Serial kernels do not allocate, so reference counting is off: on arrays this sma
 more than the arithmetic.
 """
 
-import inspect
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from aso_ray.jit import Function, jit
+
 # Named scalars that a kernel changes in place. It is passed as one pointer.
 Record = Any
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_PACKAGE = Path(__file__).parents[1]
-_SHARED = (
-    "workloads/compiled.py",
-    "workloads/tiles.py",
-    "optim/rules.py",
-    "randomness.py",
-    "plan.py",
-)
 
 
 def kernel(function: Function) -> Function:
     """An entry point from Python, cached on disk. It lets other threads run, to read ahead."""
-    return _cached(function, nogil=True, forceinline=True, **_OPTIONS)
+    return jit(nogil=True, forceinline=True, **_OPTIONS)(function)
 
 
 def parallel_kernel(function: Function) -> Function:
     """An entry point whose `prange` loops run on torch's threads, and may allocate."""
-    return _cached(function, parallel=True, error_model="numpy", fastmath={"contract"})
-
-
-def _cached(function: Function, **options: Any) -> Function:
-    dispatcher: Any = njit(cache=True, **options)(function)
-    # Numba watches only the entry point's own file, and would miss an edit to a routine it calls.
-    dispatcher._cache._cache_file._source_stamp = _last_edit(Path(inspect.getfile(function)).parent)
-    return dispatcher
-
-
-@cache
-def _last_edit(folder: Path) -> float:
-    sources = [*folder.glob("*.py"), *(_PACKAGE / name for name in _SHARED)]
-    return max(path.stat().st_mtime for path in sources)
+    return jit(parallel=True, error_model="numpy", fastmath={"contract"})(function)
 
 
 def routine(function: Function) -> Function:

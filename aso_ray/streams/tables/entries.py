@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numba import boolean, float64, int32, int64, njit, types, void
+from numba import boolean, float64, int32, int64, types, void
 
+from aso_ray.jit import jit
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.streams.tables.vocabulary import Vocabulary
 
@@ -73,13 +74,13 @@ _INTS, _FLOATS = (types.Array(kind, 1, "C", readonly=True) for kind in (int64, f
 _ENTRIES = int32[::1], float64[::1], boolean[::1]
 
 
-@njit(void(_INTS, _FLOATS, int64[::1]), cache=True, nogil=True)
+@jit(void(_INTS, _FLOATS, int64[::1]), nogil=True)
 def _count(rows: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> None:
     for cell in range(len(rows)):
         sizes[rows[cell]] += not np.isnan(values[cell])
 
 
-@njit(void(_INTS, _INTS, _FLOATS, boolean, int64[::1], *_ENTRIES), cache=True, nogil=True)
+@jit(void(_INTS, _INTS, _FLOATS, boolean, int64[::1], *_ENTRIES), nogil=True)
 def _scatter(
     rows: np.ndarray,
     features: np.ndarray,

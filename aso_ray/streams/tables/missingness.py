@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, float64, int32, int64, njit
+from numba import boolean, float64, int32, int64
 
+from aso_ray.jit import jit
 from aso_ray.randomness import derive, uniform
 from aso_ray.streams.tables.config import MissingnessConfig
 from aso_ray.streams.tables.rows import Rows
@@ -61,7 +62,7 @@ def _lifetimes(
     return appears, vanishes
 
 
-@njit(cache=True)
+@jit()
 def _column_draws(key: int, ordinals: np.ndarray) -> np.ndarray:
     draws = np.empty(len(ordinals))
     for index, ordinal in enumerate(ordinals):
@@ -74,7 +75,7 @@ _INTS = int64[::1]
 _DRAW = boolean[::1](_INTS, int32[::1], int64, _INTS, _INTS, _INTS, float64[::1], int64)
 
 
-@njit(_DRAW, cache=True, nogil=True)
+@jit(_DRAW, nogil=True)
 def _draw(
     first_entry: np.ndarray,
     features: np.ndarray,

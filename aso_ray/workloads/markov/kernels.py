@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from aso_ray.jit import jit
 from aso_ray.optim.rules import TOTALS, Rule, descend
 from aso_ray.plan import NO_SLOT, Floats, Ints, Updates
 
@@ -27,7 +27,7 @@ class Regression(NamedTuple):
     rule: Rule
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@jit(fastmath={"reassoc", "contract"})
 def _mean_loss(
     model: Regression, samples: np.ndarray, rows: Ints, weight: float, gradient: Floats
 ) -> float:
@@ -57,12 +57,12 @@ def _mean_loss(
     return total / (len(rows) * outputs)
 
 
-@njit(cache=True)
+@jit()
 def _batch(updates: Updates, batch: int) -> Ints:
     return updates.slots[updates.first_slot[batch] : updates.first_slot[batch + 1]]
 
 
-@njit(cache=True)
+@jit()
 def step(model: Regression, updates: Updates, index: int) -> float:
     dimension = len(model.optimum)
     gradient = np.zeros(dimension)
@@ -77,24 +77,24 @@ def step(model: Regression, updates: Updates, index: int) -> float:
     return loss
 
 
-@njit(cache=True)
+@jit()
 def score(model: Regression, updates: Updates, index: int) -> float:
     rows = _batch(updates, updates.first_batch[index + 1] - 1)
     return _mean_loss(model, model.buffer, rows, 0.0, np.empty(0))
 
 
-@njit(cache=True)
+@jit()
 def attempt(model: Regression, updates: Updates, index: int) -> tuple[float, float]:
     return step(model, updates, index), score(model, updates, index)
 
 
-@njit(cache=True)
+@jit()
 def excess_risk(model: Regression) -> float:
     error = model.stepped[: len(model.optimum)] - model.optimum
     return float(error @ (model.curvature @ error))
 
 
-@njit(cache=True)
+@jit()
 def ingest(model: Regression, samples: np.ndarray, store: Ints) -> None:
     """Measure the weights that meet these samples, then keep the samples."""
     count, sums = len(samples), model.sums
@@ -118,7 +118,7 @@ def ingest(model: Regression, samples: np.ndarray, store: Ints) -> None:
                 model.buffer[store[row], column] = samples[row, column]
 
 
-@njit(cache=True)
+@jit()
 def follow(
     model: Regression, samples: np.ndarray, store: Ints, updates: Updates, arrived: Ints
 ) -> Floats:
