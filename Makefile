@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint wheel-check
+.PHONY: install demo test lint wheel-check gpu-check
 
 install: $(VENV)/installed
 
@@ -19,6 +19,10 @@ test: install
 
 wheel-check: install
 	.ci/wheel $(BIN)/python
+
+gpu-check: install
+	$(BIN)/python -m pytest -m gpu tests/gpu
+	$(BIN)/python -m benchmarks.gpu
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from aso_ray.methods.base import MethodSetup
 from aso_ray.methods.fixed import FixedRate
 from aso_ray.river import Classifier
 from aso_ray.workloads.learner import LearnerSetup
-from benchmarks.bench import Bench, isolated, print_row
+from benchmarks.bench import Bench, isolated
 from benchmarks.interfaces import INTERFACES, api, cli, command_seconds, runs
 from benchmarks.table_inputs import Table, dense, elec, magic04, sparse
 from benchmarks.table_peers import Result, eager_torch, one_by_one, river_forest, vowpal_wabbit
@@ -146,20 +146,14 @@ def sparse_rows(bench: Bench) -> None:
 
 def resnet_rate(table: Table, device: str) -> float:
     learner = fresh_learner(table, "set_resnet", "model.subsets=32", device=device)
-    pace_of(learner, table.rows[:100])  # Claims memory and loads the device's kernels.
-    return pace_of(learner, table.rows[100 : 100 + RESNET_ROWS])
+    with learner.in_use():
+        pace_of(learner, table.rows[:100])  # Claims memory and loads the device's kernels.
+        return pace_of(learner, table.rows[100 : 100 + RESNET_ROWS])
 
 
 def set_resnet(bench: Bench) -> None:
-    import torch
-
-    work, table = "`set_resnet`, 32 subsets", magic04(bench.data)
-    cpu = {"CPU": partial(isolated, resnet_rate, table, "cpu")}
-    if torch.cuda.is_available():
-        bench.compare(work, UNIT, {"GPU": partial(isolated, resnet_rate, table, "cuda")}, cpu)
-    else:
-        bench.compare(work, UNIT, cpu)
-        print_row("", "GPU", "none here", "")
+    cpu = {"CPU": partial(isolated, resnet_rate, magic04(bench.data), "cpu")}
+    bench.compare("`set_resnet`, 32 subsets", UNIT, cpu)
 
 
 PARTS = {

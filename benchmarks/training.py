@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import aso_ray
@@ -12,6 +13,7 @@ from benchmarks.video_floors import DEVICE, passes
 from benchmarks.video_peers import lightly_aso, lightly_sgd
 
 WINDOW = 5
+ORIGINALS = "ucf101-originals"
 
 
 class Case(NamedTuple):
@@ -23,9 +25,9 @@ class Case(NamedTuple):
     def __str__(self) -> str:
         return f"{self.model}, {self.pixels} px, batch {self.batch}, {DEVICE}"
 
-    def settings(self, bench: Bench, method: str) -> list[str]:
+    def settings(self, footage: Path, method: str) -> list[str]:
         return [
-            f"data.path={bench.data / 'ucf101-originals'}",
+            f"data.path={footage}",
             f"method.name={method}",
             f"model.name={self.model}",
             "model.head_hidden=512",
@@ -37,16 +39,15 @@ class Case(NamedTuple):
 
 
 SMALL, LARGE = Case("resnet18", 64, 64, 6), Case("resnet18", 112, 64, 3)
-UNTUNED, PAPER = Case("resnet34", 96, 40, 3), Case("resnet18", 112, 256, 16)
-CASES = [PAPER] if DEVICE == "cuda" else [SMALL, LARGE, UNTUNED]
+CASES = [SMALL, LARGE, Case("resnet34", 96, 40, 3)]
 
 
 def against_lightly(method: str, bench: Bench) -> None:
     peer, window = (lightly_aso, WINDOW) if method == "aso" else (lightly_sgd, 1)
     for case in CASES:
-        if window == 1 and case != PAPER:
+        if window == 1:
             case = case._replace(steps=3 * case.steps)
-        settings = case.settings(bench, method)
+        settings = case.settings(bench.data / ORIGINALS, method)
         task = aso_ray.load_config("ucf101", settings).task
         rivals = {
             "floor": partial(isolated, passes, task, window, usable_cores()),
@@ -62,7 +63,7 @@ def against_lightly(method: str, bench: Bench) -> None:
 
 def one_actor(bench: Bench) -> None:
     small = [f"data.path={bench.data / 'ucf101-9'}", "evaluate.times=0"]
-    cases = [(f"`aso`, {SMALL}", "ucf101", SMALL.settings(bench, "aso"))]
+    cases = [(f"`aso`, {SMALL}", "ucf101", SMALL.settings(bench.data / ORIGINALS, "aso"))]
     for method, frames in ("aso", 3200), ("aso_long", 9600), ("sgd", 12800):
         settings = [*small, f"method.name={method}", f"max_samples={frames}"]
         cases.append((f"`{method}`, `ucf101-small`", "ucf101-small", settings))
@@ -73,7 +74,8 @@ def one_actor(bench: Bench) -> None:
 
 def two_actors(bench: Bench) -> None:
     case = SMALL._replace(steps=4)
-    settings = [*case.settings(bench, "aso"), "method.window=4", "cluster.threads=1"]
+    settings = case.settings(bench.data / ORIGINALS, "aso")
+    settings += ["method.window=4", "cluster.threads=1"]
     two, one = (runs(bench, "ucf101", [*settings, f"cluster.actors={n}"]) for n in (2, 1))
     task = aso_ray.load_config("ucf101", settings).task
 

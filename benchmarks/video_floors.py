@@ -24,16 +24,17 @@ def passes(config: SslConfig, window: int, threads: int) -> float:
     """Frames a second if a step were only its passes, on ready tensors, through the product's own
     layers: forward and backward for each candidate, and in a contest forward again."""
     learner, views = _model_and_views(config, 2 * config.batch_size, threads)
-    for index in range(-WARM_UP_PASSES, window * config.max_samples // config.batch_size):
-        if index == 0:
-            began = clock()
-        learner.model.zero_grad()
-        with learner.autocast():
-            projections = learner.model(views)
-        projections.sum().backward()
-        if window > 1:
-            with learner.autocast(), torch.no_grad():
-                learner.model(views)
+    with learner.in_use():
+        for index in range(-WARM_UP_PASSES, window * config.max_samples // config.batch_size):
+            if index == 0:
+                began = clock()
+            learner.model.zero_grad()
+            with learner.autocast():
+                projections = learner.model(views)
+            projections.sum().backward()
+            if window > 1:
+                with learner.autocast(), torch.no_grad():
+                    learner.model(views)
     return config.max_samples / (clock() - began)
 
 
@@ -41,7 +42,7 @@ def forward(config: SslConfig) -> float:
     """Images a second through the product's backbone, in evaluation mode."""
     learner, views = _model_and_views(config, config.batch_size, usable_cores())
     backbone, images = learner.model.backbone.eval(), 0
-    with torch.inference_mode(), learner.autocast():
+    with learner.in_use(), torch.inference_mode(), learner.autocast():
         for _ in range(WARM_UP_PASSES):
             backbone(views)
         began = clock()
