@@ -51,8 +51,10 @@ def run_side_by_side(
                 yield from ((task, problem) for task in waiting)
             else:
                 # A worker that is used again keeps its first card, and its memory there.
-                fresh = {"max_calls": 1} if layout.gpus else {}
-                remote = ray.remote(max_retries=RETRIES, label_selector=where, **fresh)(work)
+                calls = 1 if layout.gpus else 0  # 0 is no limit
+                remote = ray.remote(max_retries=RETRIES, label_selector=where, max_calls=calls)(
+                    work
+                )
                 yield from _drain(waiting, remote, layout, nodes, stop)
 
 
