@@ -18,10 +18,10 @@ class _Commands(TyperGroup):
         try:
             return super().invoke(context)
         except Exception as error:
-            if hasattr(error, "format_message") and "://" in error.message:
+            if "://" in (message := str(getattr(error, "message", ""))):
                 from aso_ray.settings import without_any_secrets
 
-                error.message = without_any_secrets(error.message)
+                error.message = without_any_secrets(message)  # type: ignore[attr-defined]
             raise
 
 

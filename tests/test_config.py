@@ -3,7 +3,7 @@ import pytest
 from aso_ray import InputError, load_config
 from aso_ray.config.grid import load_grid
 from aso_ray.config.sources import PRESETS, read_tree
-from tests.support import command
+from tests.support import command, train
 
 
 @pytest.mark.parametrize("path", sorted(PRESETS.glob("*.yaml")), ids=lambda path: path.stem)
@@ -98,3 +98,10 @@ def test_anchors_that_nest_without_bound_are_refused(tmp_path):
 def test_a_key_that_is_close_to_none_gets_no_suggestion(key):
     with pytest.raises(InputError, match=rf"^{key}: unknown key$"):
         load_config("demo", [f"{key}=1"])
+
+
+def test_a_backbone_is_suggested_only_where_one_is_close(tmp_path):
+    with pytest.raises(InputError, match=r"Did you mean resnet18\?"):
+        train("demo", tmp_path, "model.name=resnet-18")
+    with pytest.raises(InputError, match=r"dinov2-small'\. Give small_cnn"):
+        train("demo", tmp_path, "model.name=facebook/dinov2-small")

@@ -79,7 +79,7 @@ class TorchLearner(Learner):
         if math.isfinite(loss):
             self._descend()
         else:
-            _overwrite(self.statistics, before)
+            overwrite(self.statistics, before)
         return loss
 
     def score(self, updates: Updates, index: int) -> float:
@@ -194,7 +194,7 @@ class TorchLearner(Learner):
         before = [part.clone() for part in unused]
         for weights, gradient, moments in self._pieces:
             descend(self.rule, weights, gradient, moments, self.totals)
-        _overwrite(unused, before)
+        overwrite(unused, before)
 
     @torch.no_grad()
     def _score(self, batch: Any, key: int) -> Tensor:
@@ -206,7 +206,7 @@ class TorchLearner(Learner):
     def _statistics_kept(self) -> Iterator[None]:
         before = [part.clone() for part in self.statistics]
         yield
-        _overwrite(self.statistics, before)
+        overwrite(self.statistics, before)
 
     def _last_batch(self, updates: Updates, index: int) -> Any:
         *_, (_, slots) = updates.terms(index)
@@ -252,6 +252,6 @@ def _gather(tensors: list[Tensor], dtype: torch.dtype, device: torch.device) -> 
     return flat
 
 
-def _overwrite(parts: list[Tensor], values: list[Tensor]) -> None:
+def overwrite(parts: list[Tensor], values: list[Tensor]) -> None:
     for part, value in zip(parts, values, strict=True):
         part.copy_(value)

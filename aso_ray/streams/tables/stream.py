@@ -67,6 +67,7 @@ class TableStream(Stream):
     _numbering: Numbering
     _block: Block
     _cursor: int
+    _ended: bool
     _lines_read: list[np.ndarray]
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from aso_ray.errors import InputError
+from aso_ray.errors import InputError, RunStopped
 from aso_ray.streams.base import Position, Stream
 
 log = logging.getLogger(__name__)
@@ -92,10 +93,18 @@ class IterableStream(Stream):
     def __init__(self, samples: Iterator[Any], form: SampleForm, length: int | None) -> None:
         self._samples, self._form, self.length = samples, form, length
         self._read = self._crc = 0
+        self._taken: list[Any] = []
+        self._failure: Exception | None = None
+
+    def ready(self) -> int:
+        self._take(1)
+        return sys.maxsize if self._taken or self._failure else 0
 
     def read(self, count: int) -> np.ndarray:
-        # Copied as they come, since a generator may hand out one buffer again and again.
-        samples = [map_leaves(_as_array, each) for each in itertools.islice(self._samples, count)]
+        self._take(count)
+        if self._failure and not self._taken:
+            raise self._failure
+        samples, self._taken = self._taken[:count], self._taken[count:]
         block = self._form.pack(samples, self._read)
         self._read, self._crc = self._read + len(block), zlib.crc32(block.tobytes(), self._crc)
         return block
@@ -110,6 +119,17 @@ class IterableStream(Stream):
             raise InputError(
                 f"the first {position['read']:,} samples are not those that the run read"
             )
+
+    def _take(self, count: int) -> None:
+        """Copied as they come, since a generator may hand out one buffer again and again."""
+        missing = 0 if self._failure else max(count - len(self._taken), 0)
+        try:
+            for sample in itertools.islice(self._samples, missing):
+                self._taken.append(map_leaves(_as_array, sample))
+        except Exception as error:  # raised once the samples before it are handed out
+            self._failure = error
+        except KeyboardInterrupt:  # a second Ctrl-C, on a generator that stays silent
+            self._failure = RunStopped("stopped")
 
 
 def single_samples(source: Iterable[Any]) -> Iterator[Any]:

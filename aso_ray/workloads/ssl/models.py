@@ -1,6 +1,5 @@
 """A backbone with its projection head."""
 
-import difflib
 import itertools
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from aso_ray.errors import InputError
+from aso_ray.errors import InputError, suggestion
 from aso_ray.workloads.ssl.config import ModelConfig
 
 SMALL_CNN_WIDTHS = (3, 24, 48, 96, 192)
@@ -74,8 +73,8 @@ def torchvision_model(name: str, view_size: int) -> nn.Module:
 
     known = ["small_cnn", *models.list_models(models)]
     if name not in known:
-        [nearest] = difflib.get_close_matches(name, known, n=1, cutoff=0)
-        raise InputError(f"model.name: no backbone is called {name!r}. Did you mean {nearest}?")
+        hint = suggestion(name, known) or ". Give small_cnn, or a torchvision classifier's name"
+        raise InputError(f"model.name: no backbone is called {name!r}{hint}")
     options: dict[str, Any] = {}
     if name.startswith("vit_"):
         options = {"image_size": view_size}
