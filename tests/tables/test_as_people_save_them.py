@@ -209,3 +209,10 @@ def test_an_earlier_run_s_task_stays(tables):
     content = "a,y\n" + "".join(f"1,{it}\n" for it in range(150))
     first = tables.open("a,y\n1,0\n", task="classification")
     assert tables.read(content, earlier=first.position())[-1] == ({"a": 1}, "149")
+
+
+def test_an_old_run_that_took_the_header_for_a_row_goes_on_so(tables):
+    content = ("colour,state\n" + "red,ok\nblue,bad\n" * 9) * 2
+    old = tables.open(content, header=False).position()
+    old["schema"] = {key: old["schema"][key] for key in ("target", "task", "decimal", "columns")}
+    assert tables.read(content, earlier=old)[1] == ({"1=red": 1}, "ok")

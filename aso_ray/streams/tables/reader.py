@@ -213,6 +213,8 @@ class Reader:
 def _open_like(config: TableConfig, earlier: dict[str, Any]) -> Source:
     """A few rows say less about a header than the earlier table did."""
     hints: dict[str, Any] = {"target": earlier["target"]}
-    if not earlier.get("header", True):
+    # Format 1 does not say, but without a header it named the columns 1, 2, ...
+    named = not all(name.isdecimal() and name != "0" for name in known_names(earlier))
+    if not earlier.get("header", named):
         hints = {"header": bool(config.header)}
     return open_source(config.model_copy(update=hints), known_names(earlier))
