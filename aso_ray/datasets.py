@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 import zipfile
-from http.client import HTTPException
+from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from typing import BinaryIO
 from urllib.error import URLError
@@ -19,6 +19,7 @@ from rich.console import Console
 
 from aso_ray.errors import InputError, RunError
 from aso_ray.files import atomic_writer
+from aso_ray.settings import local_path, without_secrets
 
 UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary"
@@ -52,16 +53,12 @@ def fetch(name: str, cache: str | Path | None = None, mirror: str | None = None)
         known = ", ".join([*PUBLISHED, *RESTRICTED])
         raise InputError(RESTRICTED.get(name, f"{name}: no such data set. There are {known}"))
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "aso-ray")
-    folder = Path(cache or home).expanduser().absolute() / name
+    folder = local_path(cache or home, "--cache").absolute() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for urls in PUBLISHED[name]:
             if not (path := folder / _file_name(urls[0])).exists():
-                with atomic_writer(path) as file:
-                    for url in urls:
-                        _download(
-                            f"{mirror.rstrip('/')}/{_file_name(url)}" if mirror else url, file
-                        )
+                _download_joined(urls, mirror, path)
         if name == "ucf101":
             _unpack_ucf101(folder)
     except OSError as error:
@@ -69,12 +66,24 @@ def fetch(name: str, cache: str | Path | None = None, mirror: str | None = None)
     return folder
 
 
+def _download_joined(urls: list[str], mirror: str | None, path: Path) -> None:
+    try:
+        with atomic_writer(path) as file:
+            for url in urls:
+                _download(f"{mirror.rstrip('/')}/{_file_name(url)}" if mirror else url, file)
+    except RunError as error:
+        sources = " followed by ".join(urls)
+        raise RunError(
+            f"{error}. You can save {sources} as {path} yourself, and fetch again"
+        ) from None
+
+
 def _download(url: str, file: BinaryIO) -> None:
-    start = file.tell()
+    start, shown = file.tell(), f"{without_secrets(url)}: {_file_name(url)}"
     try:
         with urlopen(url, timeout=TIMEOUT_SECONDS) as answer:
             if answer.headers.get_content_type() == "text/html":
-                raise RunError(f"{url} gave a web page instead of the data")
+                raise RunError(f"{shown} gave a web page instead of the data")
             size = int(answer.headers.get("Content-Length", 0))
             with progress.Progress(
                 *progress.Progress.get_default_columns(),
@@ -84,10 +93,12 @@ def _download(url: str, file: BinaryIO) -> None:
                 task = bar.add_task(_file_name(url), total=size or None)
                 while block := answer.read(2**18):
                     bar.advance(task, file.write(block))
-    except (URLError, HTTPException, TimeoutError, ConnectionError, ValueError) as error:
-        raise RunError(f"{url} could not be fetched: {getattr(error, 'reason', error)}") from None
+    except (InvalidURL, ValueError):  # their text repeats the URL, or the password in it
+        raise InputError("--mirror: must be a URL, without a user or password") from None
+    except (URLError, HTTPException, TimeoutError, ConnectionError) as error:
+        raise RunError(f"{shown} could not be fetched: {getattr(error, 'reason', error)}") from None
     if file.tell() - start < size:
-        raise RunError(f"{url} broke off after {file.tell() - start:,} of {size:,} bytes")
+        raise RunError(f"{shown} broke off after {file.tell() - start:,} of {size:,} bytes")
 
 
 def _unpack_ucf101(folder: Path) -> None:

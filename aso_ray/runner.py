@@ -147,7 +147,7 @@ def _train(
                     ) from lost
                 log.warning("Going back to the last checkpoint: %s", lost)
             method, saved = build_method(config, workload), CheckpointReader(folder.checkpoints)
-            if not stream.live:
+            if stream.repeatable:
                 stream.close()
                 stream = _open_stream(workload, method, saved, stack)
 

@@ -49,6 +49,16 @@ def test_ucf101_is_unpacked_into_its_publishers_layout(tmp_path, monkeypatch):
     assert {"UCF-101", "ucfTrainTestlist"} <= set(os.listdir(folder))  # noqa: PTH208
 
 
+def test_a_failure_says_where_to_put_the_file_and_shows_no_secret(tmp_path):
+    with serve_folder(tmp_path) as url, pytest.raises(RunError) as raised:
+        fetch("higgs", tmp_path, f"{url}/hunter2")
+    assert str(tmp_path / "higgs" / "HIGGS.csv.gz") in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+    with pytest.raises(InputError, match="--mirror") as raised:
+        fetch("higgs", tmp_path, "http://admin:hunter2@127.0.0.1")
+    assert "hunter2" not in str(raised.value)
+
+
 def test_a_restricted_set_says_how_to_get_it(tmp_path):
     with pytest.raises(InputError, match="Databrary"):
         fetch("saycam", tmp_path)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import aso_ray
 from aso_ray import InputError, RunError
 from aso_ray.runs.folder import RunFolder
 from aso_ray.streams.video.clip import FrameFormat
@@ -69,7 +70,7 @@ def test_a_slow_reader_gets_the_newest_frames_and_a_dead_camera_ends_the_run():
         stream.ready()
         wait_for(lambda: stream.facts()["reconnections"])
         assert frame_numbers(stream.read(5)) == [35, 36, 37, 38, 39]
-        assert stream.facts()["dropped_frames"] == 35
+        assert stream.facts()["dropped_frames"] == 35 and not stream.repeatable
         with pytest.raises(RunError, match="has been down"):
             stream.read(1)
 
@@ -84,6 +85,17 @@ def test_a_recording_behind_a_url_loses_nothing_and_ends(tmp_path):
     with serve_folder(tmp_path) as url:
         summary = train("demo", tmp_path / "run", f"data.path={url}/a.mkv")
     assert (summary["samples"], summary["dropped_frames"]) == (60, 0)
+
+
+def test_a_run_whose_camera_stays_down_saves_and_goes_on_later(tmp_path):
+    options = "data.retry_seconds=0.1", "batch_size=20"
+    with camera(1) as url, pytest.raises(RunError, match="has been down"):
+        train("demo", tmp_path, f"data.path={url}/hunter2", *options, "max_samples=80")
+    with camera(1, down_at_first=2) as url:
+        overrides = [f"data.path={url}/hunter2", "data.retry_seconds=60"]
+        assert aso_ray.resume(tmp_path, overrides)["samples"] == 80
+    holders = [p.name for p in tmp_path.rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
+    assert holders == ["config.yaml"]
 
 
 def test_a_resume_waits_for_a_camera_that_is_down():
@@ -132,10 +144,11 @@ def test_a_recording_that_is_cut_or_resumed_gives_each_frame_once(tmp_path, name
         with closing(LiveStream(url, SMALL, 8, 60)) as stream:
             np.testing.assert_array_equal(drain(stream), whole)
             assert stream.facts() == {"dropped_frames": 0, "reconnections": 1}
+            assert stream.repeatable
         with closing(LiveStream(url, SMALL, 8, 60)) as stream:
             first = stream.read(5)
             position = stream.position()
-            stream.read(3)  # as an actor that is lost takes them with it
+        with closing(LiveStream(url, SMALL, 8, 60)) as stream:
             stream.seek(position)
             np.testing.assert_array_equal(np.concatenate([first, drain(stream)]), whole)
     other = write_video(tmp_path / name, NOISE[::-1], "libx264")

@@ -38,7 +38,7 @@ def _resize_and_crop(size: int, picture: np.ndarray, pixel_aspect: float) -> np.
     rows, columns = (
         size if side == min(sides) else int(size * side / min(sides)) for side in sides
     )
-    planes = torch.from_numpy(np.require(picture, requirements="CW"))[None].permute(0, 3, 1, 2)
+    planes = torch.from_numpy(np.require(picture, None, ["C", "W"]))[None].permute(0, 3, 1, 2)
     scaled = functional.interpolate(planes, (rows, columns), mode="bilinear", antialias=True)
     top, left = round((rows - size) / 2), round((columns - size) / 2)
     return scaled[0, :, top : top + size, left : left + size].permute(1, 2, 0).numpy()

@@ -19,6 +19,11 @@ class Stream(ABC):
     live: bool = False
     """Its samples come in their own time, and cannot be read again."""
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether a fresh stream can give again what this one has handed out."""
+        return not self.live
+
     def wait(self, seconds: float) -> bool:
         """Whether `ready` will answer at once. Waits about that long for it."""
         return True

@@ -14,11 +14,8 @@ from torchvision.transforms import v2
 
 import aso_ray
 from aso_ray import InputError
-from aso_ray.optim.rules import Rule
 from aso_ray.results.saved import SavedRun
-from aso_ray.workloads.learner import LearnerSetup
 from aso_ray.workloads.ssl.models import small_cnn
-from aso_ray.workloads.ssl.workload import SslWorkload
 from tests.support import train, write_video
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 16, 20, 3), np.uint8)
@@ -91,11 +88,21 @@ def test_supplied_weights_keep_their_statistics_and_need_not_be_kept(tmp_path):
     for name, value in supplied.state_dict().items():
         assert torch.equal(exported[name], value) == ("running" in name or "tracked" in name), name
 
-    saved = SavedRun(tmp_path / "a", "ssl")
-    resumed = SslWorkload(saved.config.task, saved.checkpoint.notes["position"])
-    learner = resumed.learner_factory()(LearnerSetup(Rule(0), 0))
-    learner.load_state(learner.state() | {"frozen_statistics": np.array([True])})
-    assert not learner.model.backbone[1].training
+
+def test_a_resume_needs_neither_the_weights_file_nor_old_clips(tmp_path):
+    torch.save(supplied := small_cnn().state_dict(), weights := tmp_path / "own.pt")
+    for number in range(2):
+        write_video(tmp_path / f"{number}.mp4", NOISE[8 * number :][:8])
+    (manifest := tmp_path / "list.txt").write_text("0.mp4\n")
+    train("demo", tmp_path / "run", f"data.path={manifest}", f"model.weights_path={weights}")
+    weights.unlink()
+    (tmp_path / "0.mp4").unlink()
+    manifest.write_text("0.mp4\n1.mp4\n")
+    summary = aso_ray.resume(tmp_path / "run")
+    assert (summary["samples"], summary["steps"]) == (16, 2)
+    assert np.array_equal(
+        saved_weights(tmp_path / "run")["weights.backbone.1.running_var"], supplied["1.running_var"]
+    )
 
 
 def test_using_a_run_fills_no_cache_and_keeps_off_the_gpu_if_told_to(tmp_path, monkeypatch):
@@ -140,7 +147,7 @@ def test_a_run_starts_from_weights_of_the_users_or_from_another_run(tmp_path):
         learned = saved_weights(tmp_path / run)["weights.backbone.layer4.1.conv2.weight"]
         np.testing.assert_allclose(learned, own["layer4.1.conv2.weight"], atol=1e-6)
 
-    with pytest.raises(InputError, match=r"model.name: .* has 'resnet18', not 'small_cnn'"):
+    with pytest.raises(InputError, match=r"model.name is resnet18, not small_cnn"):
         train("demo", tmp_path / "c", f"from_path={tmp_path / 'a'}")
     torch.save(torchvision.models.resnet34().state_dict(), tmp_path / "deeper.pt")
     torch.save(small_cnn(), tmp_path / "pickled.pt")

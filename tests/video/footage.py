@@ -28,7 +28,7 @@ def read_all(path, **options):
 
 
 def damage(video, *numbers):
-    """Overwrite the length that some packets of an H.264 file start with."""
+    """Overwrite the length that some packets of an H.264 or HEVC file start with."""
     with av.open(video) as container:
         packets = [bytes(packet) for packet in container.demux(video=0)]
     data = video.read_bytes()

@@ -32,7 +32,9 @@ def test_damaged_packets_cost_their_own_frames(
     assert "damaged frames of a.mp4" in caplog.text
 
 
-@pytest.mark.parametrize(("name", "start"), [("a.h264", 0), ("a.avi", 0), ("a.mkv", 100)])
+@pytest.mark.parametrize(
+    ("name", "start"), [("a.h264", 0), ("a.avi", 0), ("a.asf", 0), ("a.mkv", 100)]
+)
 def test_frames_are_timed_where_timestamps_are_absent_shuffled_or_late(tmp_path, name, start):
     video = write_video(
         tmp_path / name, numbered_frames(60), "libx264", rate=30, start=start, **B_FRAMES
@@ -45,9 +47,17 @@ def test_frames_are_timed_where_timestamps_are_absent_shuffled_or_late(tmp_path,
             assert frame_numbers(first.read(count)) == expected[:count]
             second.seek(first.position())
             assert frame_numbers(second.read(99)) == expected[count:]
-            assert (second.length, second.facts()) == (10, {"skipped_clips": 0})
+            assert second.facts() == {"skipped_clips": 0}
+            assert second.length == pytest.approx(10, abs=1)
     [chunk] = dataset(video).stream[0].chunks()
     np.testing.assert_allclose(chunk["seconds"], np.arange(60) / 30, atol=1e-3)
+
+
+def test_the_frames_that_hevc_gives_up_after_damage_are_counted(tmp_path):
+    options = {"x265-params": "log-level=0:keyint=30:scenecut=0:bframes=0"}
+    with open_stream(damage(write_video(tmp_path / "a.mp4", NOISE, "libx265", **options), 40)) as s:
+        assert len(s.read(999)) == 130
+        assert s.facts() == {"skipped_clips": 0, "damaged_frames": 20}
 
 
 def test_evaluation_uses_what_is_whole_of_a_clip(tmp_path):

@@ -50,6 +50,10 @@ class LiveStream(Stream):
         self._shape = frame_format.height, frame_format.width, 3
         self._feed = _Feed(*self._settings, None)
 
+    @property
+    def repeatable(self) -> bool:
+        return self._feed.recording
+
     def wait(self, seconds: float | None) -> bool:
         feed = self._feed
         # Not before: frames that came while the actors were starting would count as dropped.
@@ -112,7 +116,7 @@ class _Feed(threading.Thread):
         self.changed = threading.Condition()
         self.closed = False
         self.failure: Exception | None = None
-        self._recording = False
+        self.recording = False
         self._received = 0
         self._place = {key: self.position[key] for key in ("frames", "checksums")}
 
@@ -143,7 +147,7 @@ class _Feed(threading.Thread):
             before, cause, broken = self._received, "it ended", False
             try:
                 self._receive()
-                if self._recording or self.closed:
+                if self.recording or self.closed:
                     return
             except _OtherRecording:
                 log.warning("%s gives another recording now, which counts as new", self._shown)
@@ -153,7 +157,7 @@ class _Feed(threading.Thread):
                 # Never the text of FFmpeg's error, which has the whole URL.
                 own = isinstance(error, UnreadableClip)
                 cause = str(error) if own else getattr(error, "strerror", None) or "no answer"
-                broken = self._recording and (own or isinstance(error, av.InvalidDataError))
+                broken = self.recording and (own or isinstance(error, av.InvalidDataError))
             if not (self._received or self._resumed):
                 raise InputError(f"data.path: no video comes from {self._shown} ({cause})")
             if broken and broken_at == self._place:  # twice, so it is not the connection
@@ -174,16 +178,15 @@ class _Feed(threading.Thread):
 
     def _receive(self) -> None:
         """Queue frames for as long as the connection holds."""
-        self._recording = False
         # UDP does not get through NAT or into a container, and tears frames where it does.
         options = {"rtsp_flags": "prefer_tcp"} if self._url.lower().startswith("rtsp") else {}
         with av.open(self._url, container_options=options, timeout=SILENCE_SECONDS) as container:
             track = Track(container)
             sized = bool(container.size) and not container.format.name.endswith(ENDLESS_FORMATS)
-            self._recording = sized or bool(container.duration)
-            for pixels, place in (self._unread if self._recording else self._arriving)(track):
+            self.recording = sized or bool(container.duration)
+            for pixels, place in (self._unread if self.recording else self._arriving)(track):
                 with self.changed:
-                    if self._recording:
+                    if self.recording:
                         self.changed.wait_for(lambda: self.closed or not self._full())
                     if self.closed:
                         return

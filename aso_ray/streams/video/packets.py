@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import av
+from av.codec.context import Flags
 from av.container import InputContainer
 from av.stream import Disposition
 
@@ -43,8 +44,12 @@ class Track:
         self._unit = self.stream.time_base or 1
         self._step = 1 / (self.rate * self._unit)  # from one frame's timestamp to the next
         self.start = float((self.stream.start_time or 0) * self._unit)
-        # AVI stores only the order of decoding, so FFmpeg's timestamps for B-frames are shuffled.
-        self._delay = codec.reorder_depth if container.format.name == "avi" else 0
+        # These store only the order of decoding, so FFmpeg's timestamps for B-frames are shuffled.
+        self._delay = codec.reorder_depth if container.format.name in ("avi", "asf") else 0
+        # After damage, HEVC drops the frames up to the next key frame unless told to flag them.
+        self._flags_damage = codec.name == "hevc"
+        if self._flags_damage:
+            codec.flags |= Flags.output_corrupt
         self._damaged = 0
         self.damaged_in_a_row = 0
 
@@ -53,12 +58,12 @@ class Track:
         container, stream = self.container, self.stream
         if stream.frames and stream.average_rate and container.format.name == "avi":
             return float(stream.frames / stream.average_rate)  # its duration is a guess from size
-        if stream.duration:
-            return float(stream.duration * self._unit)
-        # Matroska and its kin give the time of the end, and for one track only as a tag.
-        end = _clock_seconds(stream.metadata.get("DURATION", ""))
+        own = float((stream.duration or 0) * self._unit)
+        if own and container.format.name != "asf":
+            return own
+        # The rest give the time of the end, and Matroska that of one track only as a tag.
         whole = (container.duration or 0) / av.time_base
-        end = min(end, whole) or whole
+        end = own or min(_clock_seconds(stream.metadata.get("DURATION", "")), whole) or whole
         return end - self.start if end > self.start else end
 
     def take_damage(self) -> int:
@@ -125,12 +130,19 @@ class Track:
             try:
                 frames = self.stream.decode(packet)
             except av.FFmpegError:
-                self._damaged += 1
-                self.damaged_in_a_row += 1
+                self._lose_frame()
                 continue
-            if frames and packet is not None and packet.size:
-                self.damaged_in_a_row = 0
-            yield from frames
+            for frame in frames:
+                if self._flags_damage and frame.is_corrupt:
+                    self._lose_frame()
+                    continue
+                if packet is not None and packet.size:  # not just held back until the end
+                    self.damaged_in_a_row = 0
+                yield frame
+
+    def _lose_frame(self) -> None:
+        self._damaged += 1
+        self.damaged_in_a_row += 1
 
 
 def thin(frames: Iterator[Decoded], frame_format: FrameFormat) -> Iterator[Decoded]:
