@@ -58,10 +58,14 @@ class _Estimator:
 
 
 class Regressor(_Estimator, base.Regressor):
+    """Predicts an amount with one of the tabular models."""
+
     _task: Task = "regression"
 
 
 class Classifier(_Estimator, base.Classifier):
+    """Predicts a class with one of the tabular models. Classes are learned as they come."""
+
     _task: Task = "classification"
 
     @property

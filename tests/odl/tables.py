@@ -33,7 +33,7 @@ def as_rows(table, labels, ids=None):
     """NaN in `table` is a missing value."""
     present = ~np.isnan(table)
     features = np.nonzero(present)[1].astype(np.int32)
-    values = table[present].astype(np.float32)
+    values = table[present]
     labels = np.array(labels, float)
     ids = None if ids is None else np.array(ids)
     return Rows(

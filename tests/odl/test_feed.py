@@ -34,10 +34,7 @@ def test_the_refilled_block_learns_as_fresh_ones_do(model):
                 feed.learn_many([row, row], [0, 0])
         if number == 200:
             quick = copy.deepcopy(quick)
-    states = quick.learner.state(), plain.learner.state()
-    for state in states:
-        del state["labels.records"]  # With one seat, the count of records decides nothing.
-    assert_same_state(*states)
+    assert_same_state(quick.learner.state(), plain.learner.state())
 
 
 def test_predicted_classes_are_written_as_csv_would():

@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch.nn import functional
 
-from aso_ray.errors import InputError
 from aso_ray.optim.rules import Rule
 from aso_ray.plan import Updates
 from aso_ray.workloads.odl import config
@@ -175,9 +174,15 @@ def test_aux_drop_drops_absent_features_units_then_others_up_to_its_share():
     ]
 
 
-def test_aux_drop_refuses_more_features_than_its_layer_has_units():
-    with pytest.raises(InputError, match=r"model\.aux_units: 3 units"):
-        trained(config.AuxDropConfig(aux_units=3))
+def test_aux_drops_features_past_its_units_share_them():
+    learner = learner_of(config.AuxDropConfig(aux_units=4))
+    table = np.random.default_rng(0).standard_normal((3000, 12))
+    table[:, 2:11][:, [0, 2, 3, 4, 6, 7, 8]] = np.nan
+    table[::2, 3] = table[::2, 7] = np.nan
+    labels = table[:, 11] > 0
+    assert np.mean((teach(learner, as_rows(table, labels)) != labels)[2000:]) < 0.25
+    learner.score(one(0), 0)  # Feature 11 keeps the unit that it shares with 3 and 7.
+    assert learner.net.gates.ravel()[:4].tolist() == [0, 1, 0, 0]
 
 
 @pytest.mark.parametrize("regression", [False, True])

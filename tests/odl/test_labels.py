@@ -106,3 +106,23 @@ def test_waiting_rows_survive_a_checkpoint():
     np.testing.assert_array_equal(teach(first, rows[101:], 101), teach(second, rows[101:], 101))
     assert_same_state(first.state(), second.state())
     assert all(first.summary()[key] for key in ("expired_rows", "unmatched_labels", "scored_rows"))
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_a_new_run_takes_over_the_waiting_rows_and_the_latest_labels(has_ids):
+    random = np.random.default_rng(0)
+    values, walk = random.standard_normal(200), np.cumsum(random.standard_normal(200))
+    triples = [(row, values[row], walk[row]) for row in range(200)]
+    if has_ids:  # Each label comes three rows late, so the first three match no row.
+        pairs = [[(9 + row, x, NAN), (6 + row, NAN, y)] for row, x, y in triples]
+        triples = [triple for pair in pairs for triple in pair]
+    rows, half = records(*triples), len(triples) // 2
+    problem = {"regression": True, "has_ids": has_ids, "labels": LabelsConfig(delay=4)}
+    parent, child = (learner_of("stack", **problem) for _ in range(2))
+    teach(parent, rows[:half])
+    assert parent.stack.history.evidence.dependent
+    child.continue_from(parent.state())
+    np.testing.assert_array_equal(teach(child, rows[half:], half), teach(parent, rows[half:], half))
+    assert child.summary()["scored_rows"] == 100
+    if has_ids:
+        assert [each.summary()["unmatched_labels"] for each in (parent, child)] == [3, 0]

@@ -53,6 +53,13 @@ def test_every_method_scores_every_row(folder, tmp_path, model, method):
     assert summary["steps"] > 0 == summary["failed_steps"]
 
 
+@pytest.mark.parametrize("method", ["aso", "adagrad", "mag", "shuffled"])
+def test_every_method_teaches_a_network(folder, tmp_path, method):
+    settings = "model.name=odl", "model.layers=2", f"method.name={method}", "optim.rate=0.1"
+    summary = run("magic04", folder, tmp_path, *settings, "batch_size=4", "labels.delay=5")
+    assert summary["errors"] < 0.85 * summary["majority_errors"]
+
+
 @pytest.mark.parametrize("model", ["stack", "odl"])
 def test_aso_with_one_rate_is_sgd(folder, tmp_path, model):
     aso = "method.name=aso", "method.window=1", "method.kappa_max=1"

@@ -28,10 +28,10 @@ class Absence(NamedTuple):
     """Over those lessons, the count of each class, or the sum of a regression's labels."""
 
 
-def empty_absence(capacity: Capacity, seats: int) -> Absence:
+def empty_absence(capacity: Capacity) -> Absence:
     return Absence(
         np.zeros(capacity.features, np.bool_),
-        empty_shelf(seats, capacity.width),
+        empty_shelf(capacity.seats, capacity.width),
         np.zeros(capacity.features, np.int64),
         np.zeros((capacity.features, capacity.outputs)),
     )

@@ -23,16 +23,20 @@ def drop_units(
 ) -> None:
     """Drop the unit of each absent auxiliary feature, then unowned units at random up to `share`.
 
-    The unowned units that stay are scaled up, so that a prediction can do without the draw.
+    Features past the last unit share the units from the first on, which then drop only when all
+    their features are absent. The unowned units that stay are scaled up, so that a prediction can
+    do without the draw.
     """
     for part in range(layer.tiles):
         store(gates, part, filled(1.0))
-    owned = max(task.features - layer.first_input, 0)
+    owned = min(max(task.features - layer.first_input, 0), layer.units)
     absent = 0 if task.absent_is_zero else owned
     for unit in range(absent):
         gates[unit // LANES, unit % LANES] = 0
     for index in example.inputs:
         unit = index - layer.first_input
+        if unit >= layer.units:
+            unit %= layer.units
         if unit >= 0 and absent > 0:
             gates[unit // LANES, unit % LANES] = 1
             absent -= 1

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from aso_ray.errors import InputError
 from aso_ray.plan import Arrays, Chain, Floats, Ints, Updates
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.workloads.learner import LearnerSetup
@@ -109,7 +108,7 @@ class CompiledLearner(TableLearner):
     def _allocate(self, capacity: Capacity) -> None:
         super()._allocate(capacity)
         if isinstance(self.model, StackConfig):
-            self.net, self.stack = build_stack(capacity, self.labels.seats, self.problem.seed)
+            self.net, self.stack = build_stack(capacity, self.problem.seed)
         else:
             self.net = build_network(self.model, capacity, self.problem.seed)
         self.optimizer = fresh_optimizer(self.setup.rule, self.net)
@@ -133,12 +132,6 @@ class CompiledLearner(TableLearner):
         return super()._arrays() | arrays
 
     def _grow(self, need: Capacity) -> None:
-        if isinstance(self.model, AuxDropConfig) and need.features > self.capacity.features:
-            raise InputError(
-                f"model.aux_units: {self.model.aux_units} units are too few, as row "
-                f"{self.desk.task.rows + 1:,} brings auxiliary feature number "
-                f"{need.features - self.model.base_features}. Raise it, or choose set_odl or stack"
-            )
         if self.stack and need.replayed > self.capacity.replayed:  # It can grow alone.
             self.stack = self.stack._replace(replay=enlarged(self.stack.replay, need.replayed))
             self.capacity = self.capacity._replace(replayed=need.replayed)

@@ -41,7 +41,7 @@ class AuxDropConfig(Hedged):
     aux_layer: int = Field(3, ge=2)
     """Which layer is the auxiliary one, counted from 1."""
     aux_units: int = Field(100, ge=2, le=65536)
-    """Units of the auxiliary layer: more than there will be auxiliary features."""
+    """Units of the auxiliary layer. Auxiliary features past that many share them."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Further units drop at random until this share of the auxiliary layer is gone."""
 

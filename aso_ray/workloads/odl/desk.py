@@ -10,6 +10,7 @@ from aso_ray.plan import NO_SLOT, Floats, Ints
 from aso_ray.workloads.compiled import Record, inlined, kernel, record
 from aso_ray.workloads.odl.examples import Shelf, append, clear, empty_shelf, example_at, put
 from aso_ray.workloads.odl.late_labels import NO_SEAT, Schedule
+from aso_ray.workloads.odl.moments import MOMENTS, is_absurd
 from aso_ray.workloads.odl.scaling import FEATURE, observe, scaled, scaled_around_zero
 from aso_ray.workloads.odl.tally import GUESS, Tally, empty_tally, score, teach_baselines
 from aso_ray.workloads.odl.task import TASK, note_label
@@ -27,6 +28,10 @@ class Capacity(NamedTuple):
     """The most inputs that one example can have."""
     replayed: int = 1
     """Entries of `stack`'s replay."""
+    seats: int = 1
+    """Rows that wait for their label."""
+    levels: int = 1
+    """Whole numbers that `stack` may take for names."""
 
 
 class Records(NamedTuple):
@@ -34,7 +39,7 @@ class Records(NamedTuple):
 
     first_entry: Ints
     features: NDArray[np.int32]
-    values: NDArray[np.float32]
+    values: Floats
     labels: Floats
     schedule: Schedule
     store: Ints
@@ -44,6 +49,7 @@ class Records(NamedTuple):
 
 class Desk(NamedTuple):
     task: Record
+    label_moments: Record
     features: np.ndarray
     waiting: Shelf
     arrivals: Ints
@@ -56,11 +62,11 @@ class Desk(NamedTuple):
     tally: Tally
 
 
-def empty_desk(
-    capacity: Capacity, seats: int, slots: int, regression: bool, absent_is_zero: bool
-) -> Desk:
+def empty_desk(capacity: Capacity, slots: int, regression: bool, absent_is_zero: bool) -> Desk:
+    seats = capacity.seats
     return Desk(
         record(TASK, regression=regression, absent_is_zero=absent_is_zero),
+        record(MOMENTS),
         np.zeros(capacity.features + 1, FEATURE),
         empty_shelf(seats, capacity.width),
         np.zeros(seats, np.int64),
@@ -84,7 +90,8 @@ def needs(task: Record, records: Records, row: int) -> Capacity:
         features = max(features, records.features[entry] + 1)
     if not task.regression and records.schedule.answered[row] != NO_SEAT:
         outputs = int(records.labels[row]) + 1
-    return Capacity(features, outputs, features, len(entries_of(records, row)), 1)
+    seats = 1 + max(records.schedule.seated[row], records.schedule.released[row])
+    return Capacity(features, outputs, features, len(entries_of(records, row)), 1, seats, 1)
 
 
 @kernel
@@ -95,9 +102,11 @@ def encode(desk: Desk, records: Records, row: int, shelf: Shelf, seat: int, lear
         index, value = records.features[entry], records.values[entry]
         if index < len(desk.features) - 1:
             feature = observe(desk.features, index, value, learning)
-            if feature.count > 1 and desk.task.absent_is_zero:
+            if feature.count == 1 or is_absurd(feature, value):
+                continue
+            if desk.task.absent_is_zero:
                 append(shelf, seat, index, scaled_around_zero(feature, value))
-            elif feature.count > 1:
+            else:
                 append(shelf, seat, index, scaled(feature, value))
 
 
@@ -135,12 +144,21 @@ def settle(desk: Desk, records: Records, row: int) -> int:
         waiting.labels[seat] = records.labels[row]
         score(desk.tally, task, desk.guesses[seat], desk.probabilities[seat], records.labels[row])
     seat, slot = schedule.released[row], records.store[row]
-    if seat == NO_SEAT or math.isnan(waiting.labels[seat]):
+    if seat != NO_SEAT and _release(desk, waiting.labels[seat]):
         if slot != NO_SLOT:
-            clear(desk.slots, slot)
-        return NO_SEAT
-    note_label(task, waiting.labels[seat])
-    teach_baselines(desk.tally, task, waiting.labels[seat])
+            put(desk.slots, slot, example_at(waiting, seat))
+        return seat
     if slot != NO_SLOT:
-        put(desk.slots, slot, example_at(waiting, seat))
-    return seat
+        clear(desk.slots, slot)
+    return NO_SEAT
+
+
+@inlined
+def _release(desk: Desk, label: float) -> bool:
+    """Whether there is a label to learn from."""
+    if math.isnan(label):
+        return False
+    usable = note_label(desk.task, desk.label_moments, label)
+    teach_baselines(desk.tally, desk.task, label)
+    desk.tally.totals.outlying_labels += not usable
+    return usable

@@ -60,11 +60,14 @@ def remember_label(history: History, task: Record, class_counts: Ints, label: fl
 @inlined
 def recent_change(motion: Record, feature: Record, value: float, learning: bool) -> float:
     """The scaled change since the feature's last value, or zero unless it moves smoothly."""
-    change = value - motion.last if motion.count else 0.0
-    squared = motion.squared_change
-    squared += (change**2 - squared) / min(motion.count + 1, MEMORY)
+    if feature.outlying:
+        return 0.0
+    count = 0 if feature.restarted else motion.count
+    change = value - motion.last if count else 0.0
+    squared = motion.squared_change if count else 0.0
+    squared += (change**2 - squared) / min(count + 1, MEMORY)
     if learning:
-        motion.count, motion.last, motion.squared_change = motion.count + 1, value, squared
+        motion.count, motion.last, motion.squared_change = count + 1, value, squared
     # The squared difference of independent draws is twice their variance.
     smooth = 0 < squared < feature.variance
     return clipped(change / math.sqrt(squared), LARGEST_SCORE) if smooth else 0.0

@@ -61,6 +61,19 @@ def empty_filter(capacity: Capacity, prior: float, drift: float) -> Filter:
     )
 
 
+@routine
+def restart_filter(model: Filter) -> None:
+    """Forget all. The next update gives each input its prior again."""
+    for index in range(model.state.inputs):
+        for output in range(len(model.weights)):
+            model.weights[output, index] = 0.0
+    for place in range(model.state.coupled):
+        model.gain[place] = 0.0
+        for other in range(model.state.coupled):
+            model.covariance[place, other] = 0.0
+    model.state.inputs, model.state.coupled, model.state.noise = 0, 0, 1.0
+
+
 @inlined
 def without_knots(encoder: Encoder, example: Example, spare: Shelf) -> Example:
     """Most inputs are knots, which have no weight in a filter."""

@@ -30,19 +30,22 @@ class FixedDelay:
     """Each row holds its own label or never gets one, so the seats are used in a circle."""
 
     def __init__(self, delay: int) -> None:
-        self.seats = delay + 1
+        self._seats = delay + 1
         self._records = 0
 
     def schedule(self, rows: Rows) -> Schedule:
         numbers = np.arange(self._records, self._records + len(rows))
         self._records += len(rows)
-        seated = numbers % self.seats
+        seated = numbers % self._seats
         answered = np.where(np.isnan(rows.labels), NO_SEAT, seated)
         # The next row's seat holds the oldest row, or nothing yet.
-        return Schedule(seated, answered, (numbers + 1) % self.seats)
+        return Schedule(seated, answered, (numbers + 1) % self._seats)
 
     def counts(self) -> dict[str, int]:
         return {}
+
+    def clear_counts(self) -> None:
+        pass
 
     def state(self) -> Arrays:
         return {"records": np.array([self._records])}
@@ -55,9 +58,9 @@ class MatchById:
     """A row without a label waits for a record that has its id, a label and no features."""
 
     def __init__(self, delay: int, max_waiting: int) -> None:
-        self.seats = max_waiting + delay + 1
+        self._seats = 0  # They are added as they are needed.
         self._max_waiting = max_waiting
-        self._free = list(reversed(range(self.seats)))
+        self._free: list[int] = []
         self._waiting: OrderedDict[int, int] = OrderedDict()
         self._delayed = deque([NO_SEAT] * delay)
         self._expired = self._unmatched = 0
@@ -74,17 +77,27 @@ class MatchById:
             answered = self._waiting.pop(name, NO_SEAT)
             self._unmatched += answered == NO_SEAT
         elif labelled:
-            seated = answered = self._free.pop()
+            seated = answered = self._take_seat()
         elif name == NO_ID:
-            seated = self._free[-1]  # No label can come, so the seat is only borrowed.
+            seated = self.free_seat()  # No label can come, so the seat is only borrowed.
         else:
-            seated = self._free.pop()
+            seated = self._take_seat()
             self._wait(name, seated)
         self._delayed.append(answered)
         released = self._delayed.popleft()
         if released != NO_SEAT:
             self._free.append(released)
         return seated, answered, released
+
+    def free_seat(self) -> int:
+        if not self._free:
+            self._free.append(self._seats)
+            self._seats += 1
+        return self._free[-1]
+
+    def _take_seat(self) -> int:
+        self.free_seat()
+        return self._free.pop()
 
     def _wait(self, name: int, seat: int) -> None:
         if name in self._waiting:
@@ -104,6 +117,9 @@ class MatchById:
             "waiting_rows": len(self._waiting),
         }
 
+    def clear_counts(self) -> None:
+        self._expired = self._unmatched = 0
+
     def state(self) -> Arrays:
         return {
             "free": np.array(self._free, np.int64),
@@ -117,3 +133,5 @@ class MatchById:
         self._waiting = OrderedDict(state["waiting"].tolist())
         self._delayed = deque(state["delayed"].tolist())
         self._expired, self._unmatched = state["counts"].tolist()
+        delayed = len(self._delayed) - self._delayed.count(NO_SEAT)
+        self._seats = len(self._free) + len(self._waiting) + delayed

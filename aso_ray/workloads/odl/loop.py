@@ -104,7 +104,16 @@ def _predict(
         vote(net, task, prediction)
     else:
         expand(
-            stack.encoder, stack.history, stack.absence, desk, records, row, shelf, seat, learning
+            stack.encoder,
+            stack.history,
+            stack.absence,
+            stack.levels,
+            desk,
+            records,
+            row,
+            shelf,
+            seat,
+            learning,
         )
         consult(stack, net, task, example_at(shelf, seat), seat, prediction)
     announce(task, records, row)

@@ -27,20 +27,28 @@ class Mixer(NamedTuple):
     slopes: Floats
 
 
-def first_mixer(weights: list[float], outputs: int) -> Mixer:
+def first_mixer(weights: tuple[float, ...], outputs: int) -> Mixer:
     """The vectors are padded with zeros to one octet."""
     experts = len(weights)
     mixer = Mixer(
-        record(FILTER, noise=1.0),
+        record(FILTER),
         aligned_zeros((OCTET,)),
         aligned_zeros((experts, OCTET)),
         np.zeros(experts),
         aligned_zeros((OCTET,)),
         np.zeros(outputs),
     )
-    mixer.weights[:experts] = weights
-    np.fill_diagonal(mixer.covariance, PRIOR)
+    restart_mixer(mixer, weights)
     return mixer
+
+
+@routine
+def restart_mixer(mixer: Mixer, weights: tuple[float, ...]) -> None:
+    mixer.state.noise = 1.0
+    for expert in range(len(weights)):
+        mixer.weights[expert] = weights[expert]
+        for other in range(len(weights)):
+            mixer.covariance[expert, other] = PRIOR * (expert == other)
 
 
 @inlined

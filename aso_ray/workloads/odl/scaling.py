@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from aso_ray.workloads.compiled import Record, fields, inlined
-from aso_ray.workloads.odl.task import clipped, moved_moments
+from aso_ray.workloads.odl.moments import MOMENT_FIELDS, count_in, forget_outliers
+from aso_ray.workloads.odl.task import clipped
 
 LARGEST_SCORE = 6.0
 
 FEATURE = fields(
-    count=np.int64,
-    average=np.float64,
-    variance=np.float64,
+    **MOMENT_FIELDS,
     graded=np.bool_,  # it has been something other than 0 and 1
     # Only `rough_rank` keeps these.
     last=np.float64,
@@ -29,11 +28,10 @@ def observe(features: np.ndarray, index: int, value: float, learning: bool) -> R
         features[-1] = features[index]
         index = len(features) - 1
     feature = features[index]
-    feature.count += 1
-    feature.average, feature.variance = moved_moments(
-        feature.count, feature.average, feature.variance, value
-    )
-    feature.graded |= value != 0 and value != 1
+    count_in(feature, value)
+    feature.graded |= value != 0 and value != 1 and not feature.outlying
+    if feature.graded and not feature.outlying:
+        forget_outliers(feature, value, 0.0)  # A feature that stands still has nothing to lose.
     return feature
 
 
@@ -42,7 +40,7 @@ def scaled(feature: Record, value: float) -> float:
     """Zeros and ones are only centred: the z-score of a rare one would be huge."""
     if not feature.graded:
         # What is 1 whenever it is there, as a category is, stays 1.
-        return value - feature.average if feature.average < 1 else 1.0
+        return clipped(value - feature.average, LARGEST_SCORE) if feature.average < 1 else 1.0
     if feature.variance == 0:
         return 0.0
     return clipped((value - feature.average) / math.sqrt(feature.variance), LARGEST_SCORE)
@@ -62,8 +60,9 @@ def rough_rank(feature: Record, value: float) -> float:
     Both are stochastic approximations. A repeat of the last value is not counted, or the deviation
     of a feature that is mostly zero would shrink to nothing.
     """
-    if feature.moves == 0:
+    if feature.moves == 0 or feature.restarted:
         feature.median, feature.deviation = feature.average, math.sqrt(feature.variance)
+        feature.moves = 0
     if feature.deviation == 0:
         return 0.5
     gap = value - feature.median

@@ -26,10 +26,12 @@ from aso_ray.workloads.odl.kalman import (
     Filter,
     empty_filter,
     filter_outputs,
+    restart_filter,
     update_filter,
     without_knots,
 )
-from aso_ray.workloads.odl.mixer import Mixer, first_mixer, mix, reopen, update_mixer
+from aso_ray.workloads.odl.levels import Levels, empty_levels, levels_needed, weigh_levels
+from aso_ray.workloads.odl.mixer import Mixer, first_mixer, mix, reopen, restart_mixer, update_mixer
 from aso_ray.workloads.odl.network import Network, activate, read_head
 from aso_ray.workloads.odl.replay import (
     FEWEST_ENTRIES,
@@ -38,9 +40,10 @@ from aso_ray.workloads.odl.replay import (
     entries_needed,
     keep,
 )
-from aso_ray.workloads.odl.stack_inputs import Encoder, empty_encoder, most_inputs
+from aso_ray.workloads.odl.scaling import LARGEST_SCORE
+from aso_ray.workloads.odl.stack_inputs import MOST_PER_FEATURE, Encoder, empty_encoder, most_inputs
 from aso_ray.workloads.odl.stack_network import Passes, empty_passes, pass_of, stack_network
-from aso_ray.workloads.odl.task import link, wanted
+from aso_ray.workloads.odl.task import clipped, link, standardized, wanted
 
 RATE = 0.005
 ECHO_DECAY = 0.8
@@ -55,10 +58,12 @@ EXPERTS = {
     "head_2": 0.2,
 }
 STEADY, AGILE, ECHO, LIVE, HEAD_1, HEAD_2 = range(len(EXPERTS))
+FIRST_WEIGHTS = tuple(EXPERTS.values())
+LARGEST_MISS = 3.0
 
 
 # Room for a narrow table from the start, since each growth costs as much as 300 rows.
-FIRST_CAPACITY = Capacity(16, 2, 256, most_inputs(16), FEWEST_ENTRIES)
+FIRST_CAPACITY = Capacity(16, 2, 256, most_inputs(16), FEWEST_ENTRIES, levels=1024)
 
 
 class Scratch(NamedTuple):
@@ -75,6 +80,7 @@ class Stack(NamedTuple):
     encoder: Encoder
     history: History
     absence: Absence
+    levels: Levels
     steady: Filter
     agile: Filter
     echo: Floats
@@ -87,18 +93,21 @@ class Stack(NamedTuple):
     scratch: Scratch
 
 
-def build_stack(capacity: Capacity, seats: int, seed: int) -> tuple[Network, Stack]:
+def build_stack(capacity: Capacity, seed: int) -> tuple[Network, Stack]:
     net = stack_network(capacity, seed)
     tiles = len(net.weights)
     return net, Stack(
         empty_encoder(capacity),
         empty_history(capacity.features),
-        empty_absence(capacity, seats),
+        empty_absence(capacity),
+        empty_levels(
+            capacity.features, capacity.levels, capacity.seats, capacity.width // MOST_PER_FEATURE
+        ),
         empty_filter(capacity, prior=0.04, drift=0.0),
         empty_filter(capacity, prior=1.0, drift=2e-4),
         np.zeros(capacity.outputs),
-        first_mixer(list(EXPERTS.values()), capacity.outputs),
-        np.zeros((seats + 1, len(EXPERTS), capacity.outputs)),
+        first_mixer(FIRST_WEIGHTS, capacity.outputs),
+        np.zeros((capacity.seats + 1, len(EXPERTS), capacity.outputs)),
         record(DRIFT),
         empty_replay(capacity.replayed),
         empty_averaging(tiles),
@@ -116,9 +125,8 @@ def widened(stack: Stack, capacity: Capacity, need: Capacity) -> Capacity:
     """What a record needs of `stack`, given what it needs of a model with plain inputs."""
     width = most_inputs(need.width)
     replayed = entries_needed(stack.replay.cursor, max(width, capacity.width))
-    return Capacity(
-        need.features, need.outputs, stack.encoder.assigned.inputs + width, width, replayed
-    )
+    inputs, levels = stack.encoder.assigned.inputs + width, levels_needed(stack.levels, need.width)
+    return Capacity(need.features, need.outputs, inputs, width, replayed, need.seats, levels)
 
 
 @inlined
@@ -153,19 +161,33 @@ def absorb(stack: Stack, net: Network, desk: Desk, seat: int) -> None:
     """Learn what is learned once from the lesson that has just been released."""
     task, lesson = desk.task, example_at(desk.waiting, seat)
     # A class's residual is a probability, which is small beside the logits that it joins.
-    miss, loudness = 0.0, 1 - ECHO_DECAY if task.regression else 1.0
+    miss, signed_miss, loudness = 0.0, 0.0, 1 - ECHO_DECAY if task.regression else 1.0
     for output in range(task.outputs):
         residual = wanted(task, lesson.label, output) - desk.probabilities[seat, output]
         stack.echo[output] = ECHO_DECAY * stack.echo[output] + loudness * residual
         miss += abs(residual)
+        signed_miss += (1 + output) * clipped(residual, LARGEST_MISS)  # of the class's number
     if watch(stack.drift, miss):
         reopen(stack.mixer, task.rows - desk.arrivals[seat])
     update_mixer(stack.mixer, task, stack.opinions[seat], lesson.label)
+    if desk.label_moments.restarted:
+        _restart(stack)
     linear = without_knots(stack.encoder, lesson, stack.scratch.linear)
     update_filter(stack.steady, stack.encoder, task, linear)
     update_filter(stack.agile, stack.encoder, task, linear)
     remember_label(stack.history, task, desk.tally.released, lesson.label)
     weigh_absence(stack.absence, task, desk.tally.released, seat, lesson.label)
+    score = clipped(standardized(task, lesson.label), LARGEST_SCORE)
+    weigh_levels(stack.levels, seat, signed_miss, score)
     keep(stack.replay, lesson)
     # Until now, a new input's random first weights were kept out of the predictions.
     net.layers[0].end_input = stack.encoder.assigned.inputs
+
+
+@inlined
+def _restart(stack: Stack) -> None:
+    """The labels have a new unit. What the filters and the mixer are sure of no longer holds."""
+    restart_filter(stack.steady)
+    restart_filter(stack.agile)
+    restart_mixer(stack.mixer, FIRST_WEIGHTS)
+    stack.echo[0], stack.drift.calm = 0.0, 0

@@ -2,7 +2,8 @@
 
 A number gives its z-score and its place between two knots of a piecewise-linear code. Where it
 turns out to matter, so does the fact that it is there; and where the stream depends on its past,
-the latest labels and each feature's latest change are inputs too.
+the latest labels and each feature's latest change are inputs too. A whole number that proves to be
+a name gives the inputs of its level.
 """
 
 import math
@@ -16,13 +17,15 @@ from aso_ray.workloads.odl.absence import Absence
 from aso_ray.workloads.odl.desk import Capacity, Desk, Records, entries_of
 from aso_ray.workloads.odl.examples import Shelf, append, clear
 from aso_ray.workloads.odl.history import LAGS, History, recent_change
+from aso_ray.workloads.odl.levels import NO_LEVEL, Levels, level_of
+from aso_ray.workloads.odl.moments import is_absurd
 from aso_ray.workloads.odl.scaling import LARGEST_SCORE, observe, rough_rank, scaled
 from aso_ray.workloads.odl.task import clipped, standardized
 
 # The kinds of input. A feature has at most one of each of the first three, and then its knots.
 VALUE, CHANGE, PRESENCE, KNOT = range(4)
 KNOTS = 10
-MOST_PER_FEATURE = 5
+MOST_PER_FEATURE = 7
 CONSTANT = UNASSIGNED = 0  # No table names the constant input, so its number is free there.
 
 # Brings zeros and ones closer to the size of z-scores.
@@ -64,6 +67,7 @@ def expand(
     encoder: Encoder,
     history: History,
     absence: Absence,
+    levels: Levels,
     desk: Desk,
     records: Records,
     row: int,
@@ -84,6 +88,7 @@ def expand(
 
     if learning:
         clear(absence.attendance, seat)
+        clear(levels.visits, seat)
     clear(shelf, seat)
     append(shelf, seat, CONSTANT, 1.0)
     for lag, label in enumerate(history.labels[: LAGS * dependent]):
@@ -99,6 +104,8 @@ def expand(
             continue
         table = encoder.feature_inputs[index]
         feature = observe(desk.features, index, value, learning)
+        if is_absurd(feature, value):
+            continue
         score = scaled(feature, value)
         if feature.graded:
             emit(table, VALUE, VALUE, score)
@@ -106,6 +113,12 @@ def expand(
             knot = min(int(place), KNOTS - 2)
             emit(table, KNOT + knot, KNOT, knot + 1 - place)
             emit(table, KNOT + knot + 1, KNOT, place - knot)
+            level = level_of(levels, index, feature.count, value, learning)
+            if level != NO_LEVEL and levels.trials[index].nominal:
+                emit(levels.inputs, level, PRESENCE, BINARY_GAIN)
+                emit(levels.label_inputs, index, VALUE, levels.known[level].label)
+            if level != NO_LEVEL and learning:
+                append(levels.visits, seat, level, levels.known[level].miss)
         elif abs(score) > FAINT_VALUE:
             emit(table, VALUE, VALUE, BINARY_GAIN * score)
         # A category's value has already said that it is there.
@@ -118,9 +131,7 @@ def expand(
             if learning:
                 append(absence.attendance, seat, index, 1.0)
         if dependent:
+            moves = learning and not task.abreast
             emit(
-                table,
-                CHANGE,
-                CHANGE,
-                recent_change(history.motions[index], feature, value, learning),
+                table, CHANGE, CHANGE, recent_change(history.motions[index], feature, value, moves)
             )

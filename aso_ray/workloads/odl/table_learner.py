@@ -8,10 +8,19 @@ import numpy as np
 from aso_ray.plan import NO_SLOT, Arrays, Chain, Floats, Ints, Updates
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.workloads.learner import Learner, LearnerSetup
-from aso_ray.workloads.odl.arrays import as_kernel_input, fill, leaves, prefixed, unprefixed
+from aso_ray.workloads.odl.arrays import (
+    as_kernel_input,
+    by_field,
+    fill,
+    leaves,
+    prefixed,
+    restore,
+    unprefixed,
+)
 from aso_ray.workloads.odl.config import LabelsConfig
 from aso_ray.workloads.odl.desk import Capacity, Records, empty_desk
 from aso_ray.workloads.odl.examples import Shelf, empty_shelf
+from aso_ray.workloads.odl.format_1 import migrated
 from aso_ray.workloads.odl.late_labels import NO_SEAT, FixedDelay, MatchById, Schedule
 from aso_ray.workloads.odl.tally import clear_scores, tally_gauges, tally_summary
 
@@ -79,22 +88,27 @@ class TableLearner(Learner):
         return tally_summary(self.desk.tally, self.problem.regression) | self.labels.counts()
 
     def state(self) -> Arrays:
-        arrays = {name: array.copy() for name, array in self._arrays().items()}
+        sizes = {name: np.array([size]) for name, size in self.capacity._asdict().items()}
         return (
-            arrays
+            {name: array.copy() for name, array in by_field(self._arrays()).items()}
             | prefixed("labels.", self.labels.state())
-            | {"capacity": np.array(self.capacity)}
+            | prefixed("capacity.", sizes)
         )
 
     def load_state(self, state: Arrays) -> None:
-        self._allocate(Capacity(*state["capacity"].tolist()))
-        self._take_over(state)
+        state = migrated(state)
+        sizes = unprefixed("capacity.", state)
+        self._allocate(Capacity(**{name: size.item() for name, size in sizes.items()}))
+        arrays, others = self._arrays(), ("capacity.", "labels.")
+        restore(arrays, {name: state[name] for name in state if not name.startswith(others)})
+        self._take_over(arrays)  # Those of a GPU are copies.
         self.labels.load_state(unprefixed("labels.", state))
 
     def continue_from(self, state: Arrays) -> None:
-        """The model and its baselines go on; the scores start afresh."""
+        """The model, its baselines and its waiting rows go on; the scores start afresh."""
         self.load_state(state)
         clear_scores(self.desk.tally)
+        self.labels.clear_counts()
 
     def read_slots(self, slots: Ints) -> Arrays:
         return {name: array[slots] for name, array in self.desk.slots._asdict().items()}
@@ -116,11 +130,7 @@ class TableLearner(Learner):
         """Start afresh with that capacity. A model extends this with its own arrays."""
         problem, self.capacity = self.problem, capacity
         self.desk = empty_desk(
-            capacity,
-            self.labels.seats,
-            self.setup.slots,
-            problem.regression,
-            problem.absent_is_zero,
+            capacity, self.setup.slots, problem.regression, problem.absent_is_zero
         )
 
     def _arrays(self) -> Arrays:
@@ -159,7 +169,7 @@ class TableLearner(Learner):
         return Records(
             as_kernel_input(rows.first_entry),
             as_kernel_input(rows.features),
-            as_kernel_input(rows.values),
+            as_kernel_input(rows.values.astype(np.float64, copy=False)),
             as_kernel_input(rows.labels),
             schedule,
             as_kernel_input(store),

@@ -20,6 +20,7 @@ TOTALS = fields(
     log_loss=np.float64,
     majority_misses=np.float64,
     last_label_misses=np.float64,
+    outlying_labels=np.int64,
 )
 # What the model and the baselines said of a row when it arrived.
 GUESS = fields(model=np.float64, majority=np.float64, last_label=np.float64)
@@ -30,7 +31,7 @@ class Tally(NamedTuple):
     baselines: Record
     """What the baselines would say now."""
     released: Ints
-    """For each class, how many of its labels the model has been given."""
+    """For each class, or for a regression in all, how many labels have been released."""
     scored: Ints
     hits: Ints
 
@@ -53,7 +54,8 @@ def teach_baselines(tally: Tally, task: Record, label: float) -> None:
     baselines = tally.baselines
     baselines.last_label = label
     if task.regression:
-        baselines.majority = task.label_mean
+        tally.released[0] += 1
+        baselines.majority += 1 / tally.released[0] * (label - baselines.majority)
         return
     tally.released[int(label)] += 1
     if task.lessons == 1 or tally.released[int(label)] > tally.released[int(baselines.majority)]:
@@ -90,7 +92,7 @@ def _quality(tally: Tally) -> dict[str, float]:
 
 
 def tally_gauges(tally: Tally) -> dict[str, float]:
-    scored, misses, recent_miss, _, majority_misses, last_label_misses = tally.totals.item()
+    scored, misses, recent_miss, _, majority_misses, last_label_misses, _ = tally.totals.item()
     if not scored:
         return {}
     return {
@@ -110,4 +112,5 @@ def tally_summary(tally: Tally, regression: bool) -> dict[str, Any]:
     else:
         names = "errors", "majority_errors", "last_label_errors"
         figures = dict(zip(names, map(int, misses), strict=True))
-    return figures | _quality(tally) | {"scored_rows": scored}
+    outlying = {"outlying_labels": int(totals.outlying_labels)} if totals.outlying_labels else {}
+    return figures | _quality(tally) | {"scored_rows": scored} | outlying

@@ -10,39 +10,39 @@ import numpy as np
 
 from aso_ray.plan import Floats
 from aso_ray.workloads.compiled import Record, fields, inlined, routine
+from aso_ray.workloads.odl.moments import count_in, forget_outliers
 
 # Smaller ones would breed subnormal floats, which are slow on many CPUs.
 SMALLEST_SLOPE = 1e-10
+# Labels that are mostly zero have long runs, so a repeat is weak evidence of a narrow range.
+REPEATED_LABEL = 1 / 16
 
 TASK = fields(
     regression=np.bool_,
     absent_is_zero=np.bool_,
+    abreast=np.bool_,  # the next row comes beside this one: its changes are from the same values
     outputs=np.int64,
     features=np.int64,
     rows=np.int64,
-    lessons=np.int64,  # how many labels have been released to the model
+    lessons=np.int64,  # how many labels the model has been given
     label_mean=np.float64,
     label_variance=np.float64,
 )
 
 
 @inlined
-def moved_moments(count: int, mean: float, variance: float, value: float) -> tuple[float, float]:
-    """The mean and variance once `value` has become the `count`-th (Welford, 1962)."""
-    gap, share = value - mean, 1 / count
-    return mean + share * gap, (1 - share) * (variance + share * gap * gap)
-
-
-@inlined
-def note_label(task: Record, label: float) -> None:
-    task.lessons += 1
+def note_label(task: Record, moments: Record, label: float) -> bool:
+    """Whether the label is to be learned from, which an outlier is not."""
     if task.regression:
-        task.outputs = 1
-        task.label_mean, task.label_variance = moved_moments(
-            task.lessons, task.label_mean, task.label_variance, label
-        )
+        count_in(moments, label)
+        if moments.outlying:
+            return False
+        forget_outliers(moments, label, REPEATED_LABEL)
+        task.outputs, task.label_mean, task.label_variance = 1, moments.average, moments.variance
     else:
         task.outputs = max(task.outputs, int(label) + 1)
+    task.lessons += 1
+    return True
 
 
 @inlined
