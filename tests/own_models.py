@@ -34,7 +34,7 @@ def frozen_norm():
 def teacher(where):
     """A moving average of the student, held by the model, by a loss module, or by a closure."""
     model = nn.ModuleDict({"student": small()})
-    outside = copy.deepcopy(model["student"]).requires_grad_(False)
+    outside = copy.deepcopy(model["student"]).requires_grad_(where == "unfrozen")
 
     def distil(teacher, model, batch):
         for slow, fast in zip(teacher.parameters(), model["student"].parameters(), strict=True):
@@ -43,13 +43,13 @@ def teacher(where):
             else:
                 slow.data = 0.7 * slow.data + 0.3 * fast.data
         outputs = model["student"](batch[0])
-        return mse_loss(outputs, batch[1]) + mse_loss(outputs, teacher(batch[0]))
+        return mse_loss(outputs, batch[1]) + mse_loss(outputs, teacher(batch[0]).detach())
 
     class Distillation(nn.Module):
         def forward(self, model, batch):
             return distil(self.teacher, model, batch)
 
-    if where == "model":
+    if where in ("model", "unfrozen"):
         model["teacher"] = outside
         return model, lambda model, batch: distil(model["teacher"], model, batch)
     if where == "closure":
@@ -129,6 +129,7 @@ def noisy():
 EXACT = {
     "frozen_norm": frozen_norm,
     "teacher_in_model": lambda: teacher("model"),
+    "teacher_not_frozen": lambda: teacher("unfrozen"),
     "teacher_in_loss": lambda: teacher("loss"),
     "teacher_in_closure": lambda: teacher("closure"),
     "assigned_state": assigned_state,

@@ -55,6 +55,14 @@ def test_a_change_that_cannot_be_undone_is_refused(tmp_path, monkeypatch):
         aso_ray.fit(model, growing, pairs(), tmp_path, SGD)
     assert model.queue.shape == (0, 1)
 
+    def filling(model, batch):
+        model.queue = batch[1]
+        return squared(model, batch)
+
+    model.queue = None
+    with pytest.raises(InputError, match="the buffer queue is None at first"):
+        aso_ray.fit(model, filling, pairs(), tmp_path, SGD)
+
     monkeypatch.setattr(tensors, "MOST_BYTES", 8)
     bank = torch.zeros(3)
     with pytest.raises(InputError, match=r"loss.bank changes.*make it a buffer"):

@@ -1,5 +1,5 @@
-"""Without a GPU, its steps are traced on torch's `meta` device, whose tensors have no values. So a
-step that reads one, and would wait for a GPU, fails; and so does one that leaves a tensor behind."""
+"""A GPU's step, traced on torch's `meta` device. Its tensors have no values, so a step fails if it
+reads one, which would wait for a GPU, or if it leaves a tensor on the CPU."""
 
 from contextlib import nullcontext
 

@@ -58,6 +58,8 @@ class TorchLearner(Learner):
             _gather([each for each in others if each.dtype == dtype], dtype, self.device)
             for dtype in dict.fromkeys(each.dtype for each in others)
         ]
+        self.touched = list(self.statistics)
+        """What a pass through the model may change."""
 
     def in_use(self) -> AbstractContextManager[None]:
         return torch_settings(self.threads)
@@ -71,7 +73,7 @@ class TorchLearner(Learner):
         """The mean loss of a batch."""
 
     def step(self, updates: Updates, index: int) -> float:
-        before = [part.clone() for part in self.statistics]
+        before = [part.clone() for part in self.touched]
         if self.team is None or len(list(updates.terms(index))) == 1:
             loss = self._backward(updates, index)[0].item()
         else:
@@ -79,7 +81,7 @@ class TorchLearner(Learner):
         if math.isfinite(loss):
             self._descend()
         else:
-            overwrite(self.statistics, before)
+            overwrite(self.touched, before)
         return loss
 
     def score(self, updates: Updates, index: int) -> float:
@@ -156,7 +158,7 @@ class TorchLearner(Learner):
         gradient, uses = total.split([len(self.gradient), len(self._used)])
         self.gradient.copy_(gradient)
         self._used = uses.cpu().numpy() > 0
-        team.broadcast([loss, *self.statistics], (len(terms) - 1) % team.size)
+        team.broadcast([loss, *self.touched], (len(terms) - 1) % team.size)
         return loss + 0 * self.gradient.sum()
 
     def _zero_gradient(self) -> None:
@@ -204,9 +206,9 @@ class TorchLearner(Learner):
 
     @contextmanager
     def _statistics_kept(self) -> Iterator[None]:
-        before = [part.clone() for part in self.statistics]
+        before = [part.clone() for part in self.touched]
         yield
-        overwrite(self.statistics, before)
+        overwrite(self.touched, before)
 
     def _last_batch(self, updates: Updates, index: int) -> Any:
         *_, (_, slots) = updates.terms(index)

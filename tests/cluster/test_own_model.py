@@ -1,6 +1,6 @@
 """`fit` on actors."""
 
-import os
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -8,8 +8,13 @@ import torch
 
 import aso_ray
 from aso_ray.cluster import actors
-from aso_ray.cluster.layout import ClusterConfig
+from aso_ray.cluster.layout import ClusterConfig, Layout
+from aso_ray.cluster.startup import connect
+from aso_ray.optim.rules import Rule
+from aso_ray.plan import Chain, Contest, Updates
 from aso_ray.population import ReplicaLost
+from aso_ray.workloads.custom.workload import CustomWorkload, Task
+from aso_ray.workloads.learner import LearnerSetup
 from tests import own_models
 from tests.own_models import EXACT, outcome, pairs
 
@@ -29,23 +34,24 @@ def test_unusual_models_end_the_same_on_two_actors_as_on_none(cluster, tmp_path)
     torch.testing.assert_close(there, fitted("here", {}), rtol=0, atol=0)
 
 
-def test_replicas_that_compute_other_bits_start_each_contest_alike(cluster, tmp_path):
+def test_replicas_that_computed_other_bits_start_a_contest_alike(cluster):
     def loss(model, batch):
-        with (tmp_path / f"{os.getpid()}.log").open("a") as log:
-            print(model.weight.sum().item(), file=log)
-        return (model(batch[0]) - batch[1]).square().mean() * (1 + os.getpid() % 997 / 997)
+        outputs = model(batch[0])
+        if len(outputs) == 8:  # in the chain
+            outputs = outputs + torch.distributed.get_rank()
+        return (outputs - batch[1]).square().mean()
 
-    placement = {"cluster.actors": 2, "cluster.address": cluster.address}
-    aso_ray.fit(torch.nn.Linear(3, 1), loss, pairs(960), tmp_path / "run", CONTESTS | placement)
-    first, second = (path.read_text().split() for path in tmp_path.glob("*.log"))
-    # An actor that tries two candidates comes back to the contest's start.
-    starts = {
-        weights
-        for log in (first, second)
-        for weights, later in zip(log, log[2:], strict=False)
-        if weights == later
-    }
-    assert len(starts) > 1 and starts <= set(first) & set(second)
+    config = aso_ray.load_config("custom").task
+    workload = CustomWorkload(config, task=Task(own_models.small(), loss, pairs()))
+    samples, slots, keys = workload.open_stream().read(8), np.arange(8), np.zeros(2, int)
+    chain = Chain(slots, Updates.plain(slots[None], keys[:1]), np.array([8]), np.array([1]))
+    twins = Contest(slots, Updates.plain(np.stack([slots[:4]] * 2), keys), np.array([1, 1]))
+    with connect(cluster.address), closing(actors.ActorPopulation(ClusterConfig())) as population:
+        setup = LearnerSetup(Rule(0.1), 8)
+        population.start(Layout(2, 1, 0), workload.learner_factory(), setup, False)
+        population.follow(samples, chain)()
+        first, second = population.attempt(samples, twins).losses
+    assert 0 < first == second
 
 
 def test_all_of_a_steps_answers_share_one_deadline(monkeypatch):

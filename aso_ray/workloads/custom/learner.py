@@ -41,6 +41,7 @@ class CustomLearner(TorchLearner):
             undo.callback(self._loan.give_back)
             self._loan.move_to(usable_device(setup.device))
             super().__init__(model, setup, self._loan.changeable.values())
+            self.touched.append(self.weights)  # a teacher may not have been frozen
             self._loan.anchor()
             for name, tensor in self._loan.changeable.items():
                 tensor.data.copy_(start.get(name, tensor).data)

@@ -93,6 +93,12 @@ class Loan:
             if name not in self.changeable and not tensor.is_inference()
         }
         self._homes: dict[str, Tensor] = {}
+        self._empty_buffers = [
+            (module, name)
+            for module in model.modules()
+            for name, buffer in module._buffers.items()
+            if buffer is None
+        ]
 
     def move_to(self, device: torch.device) -> None:
         """16 bits would round most steps away, so such tensors are widened."""
@@ -108,6 +114,10 @@ class Loan:
     def rejoin(self) -> None:
         """Take in what a pass assigned rather than changed in place, as `p.data = ...` and an
         RNN's `flatten_parameters` do."""
+        for module, name in self._empty_buffers:
+            if getattr(module, name) is not None:
+                setattr(module, name, None)
+                raise InputError(f"the buffer {name} is None at first: give it a tensor beforehand")
         strays = {}
         for name, home in self._homes.items():
             now = self._places[name].read()
