@@ -63,6 +63,10 @@ def test_a_lone_column_of_doubtful_dates_is_read_as_in_training(tmp_path):
     week = write(tmp_path / "new", "date", *(f"{day:%d/%m/%Y}" for day in days[365:]))
     forecasts = list(map(float, predicted(tmp_path / "run", week)))
     assert (len(forecasts), np.argmax(forecasts)) == (7, 6)
+    american = write(tmp_path / "new", "date", *(f"{day:%m/%d/%Y}" for day in days[365:]))
+    assert (
+        list(map(float, predicted(tmp_path / "run", american, "data.day_first=false"))) == forecasts
+    )
 
 
 def test_a_doubtful_decimal_mark_is_that_of_training(tmp_path):

@@ -46,6 +46,9 @@ class ColumnEncoder:
         columns = [it for it in state.get("columns", []) if self._roles.is_feature(it[0])]
         self._ordinals = {name: ordinal for ordinal, (name, _) in enumerate(columns)}
         self._kinds = {name: kind for name, kind in columns if kind}
+        if self._config.day_first is not None:  # this table's, whatever the earlier one had
+            order: Kind = "day_first" if self._config.day_first else "month_first"
+            self._kinds |= {name: order for name, kind in columns if str(kind).endswith("_first")}
 
     def meet(self, cells: Cells) -> None:
         """Take note of the block's new columns."""

@@ -37,6 +37,7 @@ LIVE_SAMPLES_PER_RECORD = 1000
 SAMPLE_BYTES = 1024
 # The other keys of `data` say how a table is read, which is part of the model.
 PER_RUN_KEYS = ("path", "shuffle", "missingness")
+MENDABLE_KEYS = "bad_rows missing_markers keep_labels quotes encoding task feature_budget"
 
 
 def default_rate(config: OdlWorkloadConfig) -> float:
@@ -60,13 +61,7 @@ class OdlWorkload(Workload):
         *(f"data.{key}" for key in TableConfig.model_fields if key not in PER_RUN_KEYS),
         "labels.",
     )
-    mendable_keys = (
-        "data.bad_rows",
-        "data.missing_markers",
-        "data.encoding",
-        "data.task",
-        "data.keep_labels",
-    )
+    mendable_keys = tuple(f"data.{key}" for key in MENDABLE_KEYS.split())
 
     def __init__(self, config: OdlWorkloadConfig, earlier: Position | None = None) -> None:
         super().__init__(config)
