@@ -9,7 +9,13 @@ from typer.core import TyperGroup
 
 import aso_ray
 from aso_ray.errors import InputError
-from aso_ray.terminal import messages_on_terminal, show_entries, show_run, show_sweep
+from aso_ray.terminal import (
+    messages_on_terminal,
+    show_entries,
+    show_run,
+    show_sweep,
+    tensorboard_command,
+)
 
 
 class _Commands(TyperGroup):
@@ -113,10 +119,10 @@ def submit(
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Return once it is sent.")] = False,
 ) -> None:
     """Send a run or a sweep to a Ray cluster, and follow its log. Token: RAY_AUTH_TOKEN."""
-    from aso_ray.cluster.jobs import submit_job
+    from aso_ray import submitting
 
-    job = submit_job(config, overrides or [], address, out, sweep=sweep, resume=resume)
-    print(job.instructions(), flush=True)
+    job = submitting.submit(config, overrides or [], address, out, sweep=sweep, resume=resume)
+    print(f"{job.instructions()}\n  {tensorboard_command(out.absolute())}", flush=True)
     if not no_wait:
         raise typer.Exit(job.follow())
 

@@ -8,10 +8,11 @@ from typing import Any
 from aso_ray.cluster.placement import place
 from aso_ray.config import Config
 from aso_ray.errors import InputError
+from aso_ray.intake import Intake
+from aso_ray.loop import Goal, train
 from aso_ray.runner import build_method, build_workload, learner_setup, with_parent
 from aso_ray.session import expected_length, too_short
 from aso_ray.signals import Stop
-from aso_ray.trainer import Trainer
 
 TRIAL_SECONDS = 3
 FEED_SECONDS = 30
@@ -29,18 +30,24 @@ def dry_run(config: Config) -> dict[str, Any]:
         spawn(False) as population,
     ):
         length = expected_length(config, stream)
-        trainer = Trainer(
-            stream, method, population, config.task.max_samples or sys.maxsize, Stop()
-        )
+        stop = Stop()
+        intake = Intake(stream, config.task.max_samples, 0, stop)
+
+        def advance(samples: int, steps: int) -> None:
+            goal = Goal(samples, steps, time.monotonic() + FEED_SECONDS)
+            for _, step in list(train(intake, method, population, goal)):
+                step.outcome()
+            if stop.failure is not None:
+                raise stop.failure
+
         began, first = time.perf_counter(), 0
-        _advance(trainer, 1, 1)
+        advance(1, 1)
         if not method.steps and not stream.live:
             raise InputError(too_short(method.seen, method))
-        if not trainer.ended:  # the first step is slower than the rest
+        if not intake.ended:  # the first step is slower than the rest
             began, first = time.perf_counter(), method.seen
-        while not trainer.ended and time.perf_counter() - began < TRIAL_SECONDS:
-            until = method.seen + workload.samples_per_record(length)
-            _advance(trainer, until, sys.maxsize)
+        while not intake.ended and time.perf_counter() - began < TRIAL_SECONDS:
+            advance(method.seen + workload.samples_per_record(length), sys.maxsize)
         rate = (method.seen - first) / (time.perf_counter() - began)
     return {
         "samples": length or "unknown",
@@ -50,9 +57,3 @@ def dry_run(config: Config) -> dict[str, Any]:
         "estimated_train_minutes": length / rate / 60 if length and rate else "unknown",
         **stream.facts(),
     }
-
-
-def _advance(trainer: Trainer, samples: int, steps: int) -> None:
-    trainer.settle(trainer.advance(samples, steps, time.monotonic() + FEED_SECONDS))
-    if trainer.stop.failure is not None:
-        raise trainer.stop.failure

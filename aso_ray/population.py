@@ -18,12 +18,16 @@ Later = Callable[[], T]
 class Outcome(NamedTuple):
     losses: Floats
     """Each update's loss before its step."""
-    scores: Floats | None
-    """Each candidate's loss after its step, in a contest."""
+    scores: Floats
+    """Each candidate's loss after its step. A chain has none."""
     seconds: float
     """How long the busiest replica worked."""
     gauges: dict[str, float] | None = None
     """The learner's after the step, where asking for them would take another call."""
+
+    def itself(self) -> "Outcome":
+        """As a `Later` that has nothing to wait for."""
+        return self
 
 
 class ReplicaLost(Exception):
@@ -35,6 +39,10 @@ class Population(Protocol):
 
     remote: bool
     """They work while the caller does something else."""
+    first: Learner
+    """One replica's learner, or a stand-in that passes each call on to it."""
+    every: Learner
+    """The same, for calls that every replica's learner must get."""
 
     def follow(self, samples: Samples, chain: Chain) -> Later[Outcome]:
         """Apply every update of a chain."""
@@ -45,12 +53,6 @@ class Population(Protocol):
     def adopt(self, winner: int | None) -> None:
         """Keep the best candidate's state, or with None go back to the start."""
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        """Call a method of one learner, and return its result."""
-
-    def tell(self, method: str, *arguments: Any) -> None:
-        """Call a method of every learner."""
-
 
 class Replica:
     """Makes each candidate's step a transaction on one learner: a loser leaves no trace."""
@@ -58,7 +60,7 @@ class Replica:
     remote = False
 
     def __init__(self, learner: Learner) -> None:
-        self.learner = learner
+        self.learner = self.first = self.every = learner
         self._start, self._best = _Snapshot(), _Snapshot()
         self._last_tried = -1
 
@@ -71,8 +73,8 @@ class Replica:
     def follow(self, samples: Samples, chain: Chain) -> Later[Outcome]:
         began = time.perf_counter()
         losses = self.learner.follow(samples, chain)
-        outcome = Outcome(losses, None, time.perf_counter() - began, self.learner.gauges())
-        return lambda: outcome
+        seconds = time.perf_counter() - began
+        return Outcome(losses, losses[:0], seconds, self.learner.gauges()).itself
 
     def attempt(
         self, samples: Samples, contest: Contest, share: Iterable[int] | None = None
@@ -100,12 +102,6 @@ class Replica:
         if winner != self._last_tried:
             snapshot = self._start if winner is None else self._best
             snapshot.restore(self.learner.stepped_state())
-
-    def ask(self, method: str, *arguments: Any) -> Any:
-        return getattr(self.learner, method)(*arguments)
-
-    def tell(self, method: str, *arguments: Any) -> None:
-        self.ask(method, *arguments)
 
 
 class _Snapshot:

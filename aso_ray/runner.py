@@ -197,8 +197,8 @@ def _causes_named(folder: RunFolder) -> Iterator[None]:
         if type(error).__name__ != "OutOfMemoryError":
             raise
         raise RunError(
-            "the GPU is out of memory. Lower batch_size or augment.size, shrink the buffer, or "
-            f"raise cluster.gpus_per_actor. {_left(folder)}"
+            "the GPU is out of memory. Lower batch_size or the samples' size, shrink the buffer, "
+            f"or raise cluster.gpus_per_actor. {_left(folder)}"
         ) from error
 
 

@@ -6,16 +6,17 @@ import math
 import sys
 import time
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 from aso_ray.config import Config
 from aso_ray.divergence import DivergenceCheck
 from aso_ray.errors import InputError, RunError, RunStopped
+from aso_ray.intake import Intake
+from aso_ray.loop import Goal, train
 from aso_ray.methods.base import Method
 from aso_ray.plan import Arrays
 from aso_ray.population import Population, ReplicaLost
-from aso_ray.recorder import Recorder
+from aso_ray.recorder import Recorder, Stretch
 from aso_ray.runs.checkpoints import Checkpoint, CheckpointReader, CheckpointWriter
 from aso_ray.runs.folder import RunFolder
 from aso_ray.runs.metrics import MetricsWriter
@@ -23,7 +24,6 @@ from aso_ray.runs.predictions import PredictionLog
 from aso_ray.runs.progress import Progress
 from aso_ray.signals import Stop
 from aso_ray.streams.base import Stream
-from aso_ray.trainer import Trainer
 from aso_ray.workloads.base import Workload
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ NOTHING_YET: dict[str, Any] = {
 
 
 class Session:
-    """Surrounds the trainer with what a run keeps: metrics, evaluations and checkpoints."""
+    """Surrounds the loop with what a run keeps: metrics, evaluations and checkpoints."""
 
     def __init__(
         self,
@@ -70,9 +70,9 @@ class Session:
         )
         if (checkpoint := saved.load()) is not None:
             method.load_state(checkpoint.parts["method"])
-            population.tell("load_state", checkpoint.parts["learner"])
+            population.every.load_state(checkpoint.parts["learner"])
             for slots, contents in saved.buffer():
-                population.tell("write_slots", slots, contents)
+                population.every.write_slots(slots, contents)
         method.warm_up()
 
         notes = checkpoint.notes if checkpoint else NOTHING_YET
@@ -80,6 +80,8 @@ class Session:
         self.marks_passed = notes["marks_passed"]
         self.checkpoint_seconds = notes["checkpoint_seconds"]
         self._saved_samples = method.seen
+        self._every_steps = self.schedule.every_steps or sys.maxsize
+        self._save_at_step = _next_multiple(method.steps, self._every_steps)
         self._save_at = time.monotonic() + self.schedule.every_seconds
 
         written = notes["written"]
@@ -91,59 +93,67 @@ class Session:
             stream.live,
             stop.fail,
         )
-        limit = config.task.max_samples or sys.maxsize
-        self.trainer = Trainer(stream, method, population, limit, stop)
-        self.trainer.divergence = DivergenceCheck(notes["failed_steps"], notes["failed_in_a_row"])
-        if transcribe := workload.transcriber(stream, population.ask):
-            self.trainer.after_ingest = lambda samples: self.predictions.write(
-                transcribe(samples, self.predictions.rows), len(samples)
-            )
-        self.recorder = Recorder(self.trainer, self.metrics, notes["train_seconds"])
+        self.prediction_lines = workload.prediction_lines(stream, population.first)
+        self.intake = Intake(stream, config.task.max_samples, method.seen, stop)
+        self.divergence = DivergenceCheck(notes["failed_steps"], notes["failed_in_a_row"])
+        self.recorder = Recorder(self.metrics, population, self.divergence, notes["train_seconds"])
 
     def run(self, progress: Progress, parent: Checkpoint | None) -> None:
         """Train to the end of the stream, and write the summary."""
         with closing(self.metrics), closing(self.predictions):
             if parent is not None:  # saved at once, so that the parent is never needed again
-                self.population.tell("continue_from", parent.parts["learner"])
+                self.population.every.continue_from(parent.parts["learner"])
                 self._save()
             self._evaluate_if_due(progress)
-            while not self.trainer.ended and not self._stopped:
-                self._train_and_keep(progress)
+            while not self.intake.over:
+                idle = not self._train_a_stretch()
+                if self._save_is_due() or (idle and self.stream.live):
+                    self._save_if_sound()
+                progress.update(self.method.seen, self.length, self.recorder.loss)
                 self._evaluate_if_due(progress)
             self._end(progress)
 
-    @property
-    def _stopped(self) -> bool:
-        draining = self.stream.live and not self.stop.overdue and self.stream.wait(0)
-        return self.stop.requested and not draining
-
-    def _train_and_keep(self, progress: Progress) -> None:
-        method, before = self.method, self.method.seen
-        record_due = _next_multiple(method.seen, self.workload.samples_per_record(self.length))
-        step_due = _next_multiple(method.steps, self.schedule.every_steps or sys.maxsize)
-        unsaved = method.seen > self._saved_samples
-        save_due = self._save_at if unsaved and not self.trainer.divergence.exploding else math.inf
-        tally = self.recorder.train(
-            record_due, step_due, min(time.monotonic() + LIVE_SECONDS, save_due)
+    def _train_a_stretch(self) -> bool:
+        """As far as one line of metrics covers. Returns whether any sample came."""
+        method, steps = self.method, []
+        waiting = method.seen > self._saved_samples and not self.divergence.exploding
+        goal = Goal(
+            _next_multiple(method.seen, self.workload.samples_per_record(self.length)),
+            self._save_at_step,
+            min(time.monotonic() + LIVE_SECONDS, self._save_at if waiting else math.inf),
         )
-        self.store.mark_filled(tally.filled_slots())
-        if method.seen > before:  # a finished run that goes on is not finished any more
+        for samples, step in train(self.intake, method, self.population, goal):
+            steps.append(step)
+            self.store.mark_filled(step.plan.store)
+            if self.prediction_lines:
+                lines = self.prediction_lines(samples, self.predictions.rows)
+                self.predictions.write(lines, len(samples))
+            if self.stream.live:  # or the feed's backlog would move to the actors
+                step.outcome()
+        gauges = method.gauges()
+        if self.stream.live:
+            facts = self.stream.facts().items()
+            gauges |= {f"feed/{name}": n for name, n in facts if isinstance(n, int)}
+        self.recorder.record(Stretch(steps, method.seen, method.steps, gauges))
+        if steps:  # a finished run that goes on is not finished any more
             self.folder.summary.unlink(missing_ok=True)
-        silent = self.stream.live and method.seen == before
-        if method.steps >= step_due or time.monotonic() >= self._save_at or silent:
-            self._save_if_sound()
-        progress.update(method.seen, self.length, self.recorder.loss)
+        return bool(steps)
+
+    def _save_is_due(self) -> bool:
+        by_steps = self.method.steps >= self._save_at_step
+        self._save_at_step = _next_multiple(self.method.steps, self._every_steps)
+        return by_steps or time.monotonic() >= self._save_at
 
     def _end(self, progress: Progress) -> None:
         """Save first, whatever the reason. A feed has no end but a stop, so that is one too."""
         method, stop = self.method, self.stop
         if not method.steps and isinstance(stop.failure, InputError):
             raise stop.failure
-        if not method.steps and self.trainer.ended:
+        if not method.steps and self.intake.ended:
             raise InputError(too_short(method.seen, method))
         self._save_if_sound()
-        self.trainer.divergence.require_sound(method.steps, ending=True)
-        ended = self.trainer.ended or (self.stream.live and method.steps > 0)
+        self.divergence.require_sound(method.steps, ending=True)
+        ended = self.intake.ended or (self.stream.live and method.steps > 0)
         if ended and stop.failure is None:
             self._evaluate(self.workload.evaluations, progress)
         saved = f"{method.seen:,} samples are saved. Continue with: {self.folder.resume_command}"
@@ -154,9 +164,9 @@ class Session:
             raise stop.failure
         if ended:
             self.folder.write_summary(self._summary())
-        if not self.trainer.ended and not (ended and stop.by_hand):
+        if not self.intake.ended and not (ended and stop.by_hand):
             raise RunStopped(f"stopped. {saved}")
-        if not self.trainer.ended:
+        if not self.intake.ended:
             log.info("Stopped. %s", saved)
 
     def _evaluate_if_due(self, progress: Progress) -> None:
@@ -164,7 +174,7 @@ class Session:
         length was said to be."""
         marks = self.workload.evaluations
         mark = min(marks * self.method.seen // (self.length or sys.maxsize), marks - 1)
-        if mark >= self.marks_passed and not self.trainer.ended and not self.stop.requested:
+        if mark >= self.marks_passed and not self.intake.ended and not self.stop.requested:
             self._evaluate(mark, progress)
 
     def _evaluate(self, mark: int, progress: Progress) -> None:
@@ -172,7 +182,7 @@ class Session:
             return
         with self.recorder.paused(), progress.phase("evaluating"):
             try:
-                results = self.workload.evaluate(self.population.ask)
+                results = self.workload.evaluate(self.population.first)
             except ReplicaLost:
                 raise
             except Exception as error:  # it works on a copy, so the model is whole
@@ -186,12 +196,12 @@ class Session:
 
     def _save_if_sound(self) -> None:
         with self.recorder.paused():
-            if self.method.seen > self._saved_samples and not self.trainer.divergence.exploding:
+            if self.method.seen > self._saved_samples and not self.divergence.exploding:
                 self._save()
 
     def _save(self) -> None:
         began = time.monotonic()
-        parts = {"learner": self.population.ask("state"), "method": self.method.state()}
+        parts = {"learner": self.population.first.state(), "method": self.method.state()}
         notes = {
             "position": self.stream.position(),
             "written": {
@@ -203,12 +213,13 @@ class Session:
             "marks_passed": self.marks_passed,
             "train_seconds": self.recorder.train_seconds,
             "checkpoint_seconds": self.checkpoint_seconds,
-            "failed_steps": self.trainer.divergence.failed_steps,
-            "failed_in_a_row": self.trainer.divergence.streak,
+            "failed_steps": self.divergence.failed_steps,
+            "failed_in_a_row": self.divergence.streak,
         }
         self.predictions.sync()
-        read_slots = partial(self.population.ask, "read_slots")
-        self.store.save(self.method.seen, Checkpoint(parts, notes), read_slots)
+        self.store.save(
+            self.method.seen, Checkpoint(parts, notes), self.population.first.read_slots
+        )
         cost = time.monotonic() - began
         self.checkpoint_seconds += cost
         self._saved_samples = self.method.seen
@@ -220,11 +231,11 @@ class Session:
             "steps": self.method.steps,
             "train_seconds": self.recorder.train_seconds,
             "checkpoint_seconds": self.checkpoint_seconds,
-            "weights_sha256": weights_sha256(self.population.ask("state")),
+            "weights_sha256": weights_sha256(self.population.first.state()),
             "buffer_samples": self.method.held,
-            "failed_steps": self.trainer.divergence.failed_steps,
+            "failed_steps": self.divergence.failed_steps,
             **self.stream.facts(),
-            **self.workload.summarize(self.population.ask, self.evaluations),
+            **self.workload.summarize(self.population.first, self.evaluations),
         }
 
 

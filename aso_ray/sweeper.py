@@ -5,21 +5,26 @@ import logging
 import re
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from aso_ray.cluster.tasks import Task, run_side_by_side
+from aso_ray.cluster.layout import Node, choose_layout
+from aso_ray.cluster.startup import connect, live_nodes
+from aso_ray.cluster.tasks import RunTask, run_side_by_side, usable_nodes
 from aso_ray.config import Config, load_config
 from aso_ray.config.comparing import difference, inherit
 from aso_ray.config.grid import Point, load_grid
 from aso_ray.errors import InputError, RunError
-from aso_ray.runner import run
+from aso_ray.runner import build_workload, run
 from aso_ray.runs.folder import RunFolder, claim, find_runs
 from aso_ray.settings import PLACEMENT_KEYS, local_path, without_secrets
+from aso_ray.signals import deferred_stop
 
 log = logging.getLogger(__name__)
 
-FRAME_CACHE = ".frames"
+SHARED = ".frames"
 LONGEST_NAME = 120
 
 
@@ -36,38 +41,54 @@ def run_points(points: list[Point], out: Path) -> list[Path]:
         raise InputError(f"{out} holds a single run. Choose another --out")
     with claim(out):
         folders = _assign_folders(points, out)
-        tasks = [
-            Task(_with_cache(point.config, out / FRAME_CACHE), folder)
+        missing = {
+            folder: dataclasses.replace(point.config, task=point.config.task.in_sweep(out / SHARED))
             for point, folder in zip(points, folders, strict=True)
             if not RunFolder(folder).finished
-        ]
-        log.info("%d runs, of which %d are to do", len(points), len(tasks))
-        failures = []
-        endings = run_side_by_side(tasks, _run_one, out) if tasks else []
-        for number, (task, error) in enumerate(endings, start=1):
-            result = "done" if error is None else f"failed: {error}"
-            log.info("[%d/%d] %s %s", number, len(tasks), task.folder.name, result)
-            failures += [error] if error else []
-        if failures:
+        }
+        log.info("%d runs, of which %d are to do", len(points), len(missing))
+        if failures := _run_all(missing, out) if missing else []:
             all_refused = len(failures) == len(points) and isinstance(failures[0], InputError)
             raise (InputError if all_refused else RunError)(
                 f"{len(failures)} of {len(points)} runs failed, the first because: {failures[0]}"
             )
-        shutil.rmtree(out / FRAME_CACHE, ignore_errors=True)
+        shutil.rmtree(out / SHARED, ignore_errors=True)
     return folders
+
+
+def _run_all(runs: dict[Path, Config], out: Path) -> list[BaseException]:
+    configs, failures = list(runs.values()), []
+    with connect(configs[0].training.cluster.address), deferred_stop() as stop:
+        ids = usable_nodes({path for it in configs for path in it.input_paths().values()}, out)
+        nodes = live_nodes(ids)
+        tasks = [_task(config, folder, nodes) for folder, config in runs.items()]
+        endings = run_side_by_side(tasks, ids, lambda: stop.requested)
+        for number, (task, error) in enumerate(endings, start=1):
+            result = "done" if error is None else f"failed: {error}"
+            log.info("[%d/%d] %s %s", number, len(tasks), task.name, result)
+            failures += [error] if error else []
+    return failures
+
+
+def _task(config: Config, folder: Path, nodes: list[Node]) -> RunTask:
+    """Unless told otherwise a run takes one core and no actors: runs scale better than replicas."""
+    cluster = config.training.cluster
+    actors = 0 if cluster.actors == "auto" else cluster.actors
+    threads = 1 if cluster.threads == "auto" else cluster.threads
+    cluster = cluster.model_copy(update={"actors": actors, "threads": threads})
+    uses_gpu = bool(cluster.gpus_per_actor)
+    if not uses_gpu and any(node.gpus for node in nodes):
+        with suppress(InputError):  # the run itself will say so
+            uses_gpu = build_workload(config).uses_gpu
+    layout = choose_layout(cluster, nodes, 1, uses_gpu)._replace(actors=actors)
+    training = config.training.model_copy(update={"cluster": cluster})
+    work = partial(_run_one, dataclasses.replace(config, training=training), folder)
+    return RunTask(folder.name, work, layout)
 
 
 def _run_one(config: Config, folder: Path) -> None:
     logging.getLogger("aso_ray").setLevel(logging.ERROR)  # the summaries carry what was skipped
     run(config, folder, resume=True)
-
-
-def _with_cache(config: Config, folder: Path) -> Config:
-    data = getattr(config.task, "data", None)
-    if data is None or getattr(data, "cache", folder) is not None:
-        return config
-    task = config.task.model_copy(update={"data": data.model_copy(update={"cache": folder})})
-    return dataclasses.replace(config, task=task)
 
 
 def _assign_folders(points: list[Point], out: Path) -> list[Path]:

@@ -48,7 +48,7 @@ def keys(title: str, section: type[BaseModel], shared: tuple[str, ...] = ()) -> 
 
 
 def rows(key: str, field: FieldInfo, only: str = "") -> Iterator[str]:
-    choices = list(sections_of(field.annotation))
+    choices = sections_of(field)
     if not choices:
         default = "" if field.is_required() else f"`{json.dumps(field.default)}`"
         values = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()

@@ -41,7 +41,7 @@ def test_a_path_arrives_as_text(text):
         ("metod.window=3", "metod.window: unknown key. Did you mean method.window"),
         ("rate=0.1", "Did you mean optim.rate"),
         ("method.kappa=3", "method.kappa: not a setting of method.name=aso"),
-        ("method.name=asso", "method.name: expected one of 'aso'"),
+        ("method.name=asso", "method.name: expected one of .*'aso', .*not 'asso'"),
         ("method=sgd", "method: is a section.*method.name"),
         ("method.window=99", "method: window .99. is wider"),
         ("batch_size=many", "batch_size: .*integer.*'many'"),

@@ -11,8 +11,7 @@ import pytest
 
 import aso_ray
 from aso_ray import InputError, load_config
-from aso_ray.cluster.job_driver import ORDER_FILE
-from aso_ray.cluster.jobs import _staged
+from aso_ray.cluster.jobs import ORDER_FILE, _staged
 from aso_ray.config.sources import PRESETS
 from aso_ray.settings import without_secrets
 from tests.support import TINY_MARKOV, command, train

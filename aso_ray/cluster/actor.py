@@ -67,7 +67,6 @@ class ReplicaActor:
         share = range(self.rank, len(contest.kappas), self.size)
         outcome = self.replica.attempt(*_writable((samples, contest)), share)
         # This one's best may win, and its gauges then spare the driver a call.
-        assert outcome.scores is not None
         best = best_of(outcome.scores.tolist())
         self.replica.adopt(None if best is None else share[best])
         return outcome._replace(gauges=self.replica.learner.gauges())
@@ -77,8 +76,8 @@ class ReplicaActor:
         if winner is not None and self._team is not None:
             self._team.broadcast(self.replica.learner.stepped_state(), winner % self.size)
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        return self.replica.ask(method, *_writable(arguments))
+    def call_learner(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.replica.learner, method)(*_writable(arguments))
 
 
 def _writable(value: T) -> T:

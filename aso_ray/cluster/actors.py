@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import ray
@@ -30,6 +30,16 @@ FEWER_WAIT_SECONDS = 3
 SHARED_BYTES = 100_000
 
 
+class _StandIn:
+    """Passes each call of a method on, by the method's name."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)
+
+
 class ActorPopulation:
     """Candidate i goes to actor i mod n, so the number of actors changes only the time."""
 
@@ -40,6 +50,8 @@ class ActorPopulation:
         self._group: PlacementGroup | None = None
         self._actors: list[Any] = []
         self._unchecked: list[ray.ObjectRef] = []
+        self.first = cast(Learner, _StandIn(partial(self._call_learners, 1)))
+        self.every = cast(Learner, _StandIn(partial(self._call_learners, None)))
 
     def start(
         self,
@@ -97,11 +109,9 @@ class ActorPopulation:
         # Not waited for: an actor takes its calls in order, and the driver has work of its own.
         self._later([actor.adopt.remote(winner) for actor in self._actors])
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        return self._gather([self._actors[0].ask.remote(method, *arguments)])[0]
-
-    def tell(self, method: str, *arguments: Any) -> None:
-        self._gather([actor.ask.remote(method, *arguments) for actor in self._actors])
+    def _call_learners(self, count: int | None, method: str, *arguments: Any) -> Any:
+        actors = self._actors[:count]
+        return self._gather([actor.call_learner.remote(method, *arguments) for actor in actors])[0]
 
     def _share(self, samples: Samples) -> Any:
         large = getattr(samples, "nbytes", 0) > SHARED_BYTES

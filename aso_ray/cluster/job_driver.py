@@ -10,10 +10,9 @@ from pathlib import Path
 from aso_ray.errors import InputError
 from aso_ray.terminal import messages_on_terminal, show_run, show_sweep
 
-ORDER_FILE = "order.json"
-
 
 def main() -> None:
+    from aso_ray.cluster.jobs import ORDER_FILE
     from aso_ray.config import Config
     from aso_ray.config.grid import Point
     from aso_ray.runner import run

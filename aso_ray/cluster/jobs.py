@@ -22,15 +22,11 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 import aso_ray
-from aso_ray.cluster.job_driver import ORDER_FILE
 from aso_ray.cluster.startup import knock
-from aso_ray.config.grid import Point, load_grid
-from aso_ray.config.sources import load_config
 from aso_ray.errors import InputError, RunError
-from aso_ray.settings import local_path, without_any_secrets, without_secrets
-from aso_ray.terminal import tensorboard_command
+from aso_ray.settings import without_any_secrets, without_secrets
 
-ENTRYPOINT = "python -u -m aso_ray.cluster.job_driver"
+ORDER_FILE = "order.json"
 # Ray's default gives a stopped job 3 s before it is killed, too little to save in.
 STOP_SECONDS = 120
 POLL_SECONDS = 1.0
@@ -40,14 +36,13 @@ class Job(NamedTuple):
     client: JobSubmissionClient
     address: str
     id: str
-    out: Path
 
     def instructions(self) -> str:
         commands = (
             shlex.join(["ray", "job", verb, "--address", self.address, self.id])
             for verb in ("status", "logs", "stop")
         )
-        return "\n  ".join([f"Submitted {self.id}", *commands, tensorboard_command(self.out)])
+        return "\n  ".join([f"Submitted {self.id}", *commands])
 
     def follow(self) -> int:
         """Print the log until the job ends, and return its exit code."""
@@ -70,31 +65,14 @@ class Job(NamedTuple):
         return 2 if info.driver_exit_code == 2 else 1
 
 
-def submit_job(
-    source: str, overrides: list[str], address: str, out: Path, *, sweep: bool, resume: bool
-) -> Job:
-    points = load_grid(source, overrides) if sweep else [Point(load_config(source, overrides), {})]
-    out = local_path(out, "--out").absolute()
-    order = {
-        "points": [[point.config.to_dict(given_only=True), point.choices] for point in points],
-        "out": str(out),
-        "anchor": str(_anchor(out)),
-        "sweep": sweep,
-        "resume": resume,
-    }
+def submit_job(address: str, module: str, order: dict[str, Any]) -> Job:
+    """Run one of this package's modules on the head, in a folder where ORDER_FILE has `order`."""
     address = address if "://" in address else f"http://{address}"
     with _staged(order) as runtime_env, _explained(address):
         knock(address)
         client = JobSubmissionClient(address)
-        return Job(
-            client, address, client.submit_job(entrypoint=ENTRYPOINT, runtime_env=runtime_env), out
-        )
-
-
-def _anchor(out: Path) -> Path:
-    """A folder above `out` that the cluster must have too. Without this test, a path that it cannot
-    see would be made on the head's own disk, and lost with it."""
-    return next((folder for folder in out.parents[:-2] if folder.exists()), out.parent)
+        command = f"python -u -m {module}"
+        return Job(client, address, client.submit_job(entrypoint=command, runtime_env=runtime_env))
 
 
 @contextmanager

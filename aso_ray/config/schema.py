@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from aso_ray.cluster.layout import ClusterConfig
 from aso_ray.errors import InputError, suggestion
-from aso_ray.methods import MethodConfig
-from aso_ray.methods.aso import AsoConfig
+from aso_ray.methods.base import METHODS, MethodConfig
+from aso_ray.registry import Registry, load_plugin
 from aso_ray.runs.checkpoints import CheckpointConfig
-from aso_ray.settings import Settings, flatten, without_any_secrets
+from aso_ray.settings import Settings, flatten, local_path, without_any_secrets
 from aso_ray.workloads import find_workload
 from aso_ray.workloads.base import WorkloadConfig
 
@@ -21,7 +22,7 @@ from aso_ray.workloads.base import WorkloadConfig
 class TrainingConfig(Settings):
     """The sections that are the same for every workload."""
 
-    method: MethodConfig = AsoConfig(name="aso")
+    method: Annotated[MethodConfig, METHODS] = Field({"name": "aso"}, validate_default=True)
     cluster: ClusterConfig = ClusterConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
 
@@ -35,6 +36,8 @@ class Config:
 
     @classmethod
     def from_dict(cls, tree: dict[str, Any]) -> "Config":
+        if plugin := tree.get("plugin_path"):
+            load_plugin(local_path(str(plugin), "plugin_path").absolute())
         task_type = find_workload(tree.get("workload")).config_type
         training = {key: tree[key] for key in TrainingConfig.model_fields if key in tree}
         task = {key: value for key, value in tree.items() if key not in training}
@@ -57,18 +60,25 @@ class Config:
         return {k: v for k, v in settings if isinstance(v, Path) and k.endswith("path")}
 
 
-def sections_of(annotation: Any) -> Iterator[type[BaseModel]]:
+def sections_of(field: FieldInfo) -> list[type[BaseModel]]:
     """The config classes that a field may hold."""
+    for registry in field.metadata:
+        if isinstance(registry, Registry):
+            return list(dict.fromkeys(registry.choices().values()))
+    return list(_sections_in(field.annotation))
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
-        yield from sections_of(argument)
+        yield from _sections_in(argument)
 
 
 def dotted_keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         yield prefix + name
-        for inner in sections_of(field.annotation):
+        for inner in sections_of(field):
             yield from dotted_keys(inner, f"{prefix}{name}.")
 
 
@@ -90,6 +100,10 @@ def _explain(problems: list[ErrorDetails], tree: dict[str, Any], known: list[str
         case "union_tag_invalid":
             context = problem["ctx"]
             return f"{key}.name: expected one of {context['expected_tags']}, not {context['tag']!r}"
+        case "unknown_name":
+            if "name" not in value:
+                return f"{key}.name: needs a value"
+            return f"{key}.name: {problem['msg']}, not {value['name']!r}"
         case "union_tag_not_found":
             return f"{key}.name: needs a value"
         case "value_error":
@@ -107,13 +121,13 @@ def _locate(problem: ErrorDetails, tree: Any) -> tuple[str, str]:
     path: list[str] = []
     choice = "this choice"
     for depth, part in enumerate(problem["loc"], start=1):
+        if isinstance(tree, dict) and "name" in tree:
+            choice = f"{'.'.join(path)}.name={tree['name']}"
         if isinstance(tree, dict) and part in tree:
             path.append(str(part))
             tree = tree[part]
         elif problem["type"] == "missing" and depth == len(problem["loc"]):
             path.append(str(part))
-        elif isinstance(tree, dict):
-            choice = f"{'.'.join(path)}.name={part}"
     return ".".join(path), choice
 
 

@@ -9,13 +9,13 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import PositiveInt, model_validator
 
-from aso_ray.methods.base import Method, MethodSetup, update_keys
+from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup, update_keys
 from aso_ray.methods.fifo import Sampler, draw_batches, fifo_slots
 from aso_ray.plan import Arrays, Chain, Contest, Floats, Plan, Updates
-from aso_ray.settings import Settings
 
 
-class AsoConfig(Settings):
+@METHODS.register
+class AsoConfig(MethodConfig):
     name: Literal["aso"]
     """ASO as published: every step tries a window of drop rates."""
     window: PositiveInt = 5

@@ -13,12 +13,11 @@ from pydantic import Field, PositiveInt
 
 from aso_ray.errors import InputError
 from aso_ray.jit import jit
-from aso_ray.methods.base import Method, MethodSetup, update_keys
+from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup, update_keys
 from aso_ray.methods.ladder import WINDOW, Ladder
 from aso_ray.methods.memory import Memory, admit, recall
 from aso_ray.plan import Arrays, Chain, Contest, Floats, Ints, Plan, Updates
 from aso_ray.randomness import derive
-from aso_ray.settings import Settings
 
 KAPPA_FACTOR = 4
 # Rungs below κ = 1, each with twice the step of the one above: a still shorter memory. One step
@@ -31,7 +30,8 @@ MEMORY_BATCHES, FEWEST_SLOTS = 50, 3200
 LARGEST_MEMORY = 10**8
 
 
-class AsoLongConfig(Settings):
+@METHODS.register
+class AsoLongConfig(MethodConfig):
     name: Literal["aso_long"]
     """Ours: a long reach at close to SGD's cost."""
     aim: Literal["retain", "track"] = "retain"

@@ -9,6 +9,8 @@ import numpy as np
 from aso_ray.jit import jit
 from aso_ray.plan import Arrays, Contest, Floats, Ints, Plan
 from aso_ray.randomness import derive
+from aso_ray.registry import Registry
+from aso_ray.settings import Settings
 
 
 class MethodSetup(NamedTuple):
@@ -18,6 +20,16 @@ class MethodSetup(NamedTuple):
     """The fewest samples that have a loss."""
     plain_steps: bool = True
     """The optimiser has no momentum, so a batch's weight scales its step and nothing else."""
+
+
+class MethodConfig(Settings):
+    """The section `method`. A subclass has a `name` and its keys, and goes into METHODS."""
+
+    @abstractmethod
+    def build(self, setup: MethodSetup) -> "Method": ...
+
+
+METHODS: Registry[MethodConfig] = Registry("aso_ray.methods")
 
 
 class Method(ABC):

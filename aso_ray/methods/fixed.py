@@ -5,13 +5,13 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from aso_ray.methods.base import Method, MethodSetup, update_keys
+from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup, update_keys
 from aso_ray.methods.fifo import Sampler, draw_batches, fifo_slots
 from aso_ray.plan import Chain, Updates
-from aso_ray.settings import Settings
 
 
-class FixedConfig(Settings):
+@METHODS.register
+class FixedConfig(MethodConfig):
     name: Literal["fixed"]
     """One drop rate, and no population."""
     kappa: PositiveInt = 50

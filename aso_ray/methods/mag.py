@@ -8,13 +8,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from aso_ray.methods.base import Method, MethodSetup
+from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup
 from aso_ray.methods.blocks import GeometricBlocks, level_probability
 from aso_ray.plan import Floats, Ints
-from aso_ray.settings import Settings
 
 
-class MagConfig(Settings):
+@METHODS.register
+class MagConfig(MethodConfig):
     name: Literal["mag"]
     """A multi-level gradient with AdaGrad's step size."""
     j_max: int = Field(5, ge=1, le=20)

@@ -9,14 +9,14 @@ from pydantic import Field, PositiveInt
 from aso_ray.errors import InputError
 from aso_ray.jit import jit
 from aso_ray.methods.aso_long import KAPPA_FACTOR, default_memory, rungs_to_reach
-from aso_ray.methods.base import Method, MethodSetup, update_keys
+from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup, update_keys
 from aso_ray.methods.fifo import insert_skipped
 from aso_ray.plan import NO_SLOT, Chain, Ints, Plan, Updates
 from aso_ray.randomness import derive, uniform
-from aso_ray.settings import Settings
 
 
-class ReservoirConfig(Settings):
+@METHODS.register
+class ReservoirConfig(MethodConfig):
     name: Literal["reservoir"]
     """Replay from a uniform sample of the stream."""
     memory: PositiveInt | None = None

@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from aso_ray.methods.base import Method, MethodSetup
+from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup
 from aso_ray.methods.blocks import GeometricBlocks
 from aso_ray.methods.fixed import FixedRate
-from aso_ray.settings import Settings
 
 
-class SgdConfig(Settings):
+@METHODS.register
+class SgdConfig(MethodConfig):
     name: Literal["sgd", "adagrad", "orthogonal"]
     """Steps on the newest samples: plain, with AdaGrad's step size, or less their recent trend."""
     j_max: int | None = Field(None, ge=1, le=20)
@@ -23,7 +23,8 @@ class SgdConfig(Settings):
         return method
 
 
-class ShuffledConfig(Settings):
+@METHODS.register
+class ShuffledConfig(MethodConfig):
     name: Literal["shuffled"]
     """SGD on the same samples in random order: the ceiling."""
 

@@ -21,7 +21,6 @@ from aso_ray.config.sources import Overrides
 from aso_ray.errors import InputError
 from aso_ray.files import csv_lines, new_file
 from aso_ray.optim.rules import Rule
-from aso_ray.population import Replica
 from aso_ray.results import preprocessing
 from aso_ray.results.saved import SavedRun
 from aso_ray.settings import local_path
@@ -95,7 +94,7 @@ def probe(run: str | Path, overrides: Overrides = ()) -> dict[str, float]:
         raise InputError(
             "nothing to evaluate on: give data.probe_path=... or data.heldout_path=..."
         )
-    return Evaluation(saved.task.evaluate, dataset).measure(Replica(saved.learner).ask)
+    return Evaluation(saved.task.evaluate, dataset).measure(saved.learner)
 
 
 class _SavedBackbone(SavedRun):

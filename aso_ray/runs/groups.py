@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,8 @@ from aso_ray.errors import InputError
 from aso_ray.runs.folder import RunFolder, find_runs
 from aso_ray.runs.metrics import read_metrics
 from aso_ray.settings import flatten, identity, without_any_secrets, without_secrets
+from aso_ray.workloads import find_workload
+from aso_ray.workloads.base import Reported
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,10 @@ class Group:
     @cached_property
     def logs(self) -> list[list[dict[str, Any]]]:
         return [read_metrics(run.metrics) for run in self.runs]
+
+    @property
+    def reported(self) -> Reported:
+        return find_workload(self.settings.get("workload")).reported
 
     @property
     def problem(self) -> str:
@@ -82,8 +89,12 @@ def _settings_of(run: RunFolder) -> dict[str, Any]:
     """Through today's schema, so that runs of an older release have the newer keys too."""
     try:
         run.read_summary()
-        return flatten(Config.from_dict(run.read_config()).to_dict())
-    except (yaml.YAMLError, ValueError, AttributeError, InputError) as error:
+        tree = run.read_config()
+        # A report runs no code of a run's, so one with parts of its own is taken as written.
+        with suppress(InputError):
+            tree |= Config.from_dict(tree | {"plugin_path": None}).to_dict()
+        return flatten(tree)
+    except (yaml.YAMLError, ValueError, TypeError) as error:
         cause = without_any_secrets(str(error))
         raise InputError(f"{run.path}: its config or summary is damaged ({cause})") from None
 

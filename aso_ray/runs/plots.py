@@ -16,19 +16,6 @@ from aso_ray.runs.metrics import count_kappas
 
 Draw = Callable[[Axes, list[Group]], None]
 
-CURVES = {
-    "train/loss": "training loss",
-    "risk/stationary_mse": "MSE under the stationary distribution",
-    "risk/incoming_mse": "MSE on incoming samples",
-    "eval/probe_accuracy": "probe accuracy",
-    "eval/knn_accuracy": "kNN accuracy",
-    "eval/heldout_loss": "held-out loss",
-    "error/cumulative": "cumulative error",
-    "error/recent": "recent error",
-    "quality/balanced_accuracy": "balanced accuracy",
-    "quality/log_loss": "log loss",
-}
-ABLATED = ("probe_accuracy", "heldout_loss", "excess_risk", "errors", "mae")
 POINTS = 100
 PANELS_ACROSS = 3
 STYLE: Any = {
@@ -58,14 +45,15 @@ def _figures(groups: list[Group]) -> Iterator[tuple[str, Draw, dict[str, list[Gr
     plain = [group for group in groups if not any(group is rung for rung in rungs)] or groups
     # The panels of a figure share its legend, so a rival has one colour in all of them.
     colours = {rival: f"C{n % 10}" for n, rival in enumerate(dict.fromkeys(g.rival for g in plain))}
-    for tag, label in CURVES.items():
+    curves = {tag: label for group in groups for tag, label in group.reported.curves.items()}
+    for tag, label in ({"train/loss": "training loss"} | curves).items():
         having = [group for group in plain if tag in _tags(group)]
         draw = partial(_curves, tag=tag, label=label, colours=colours)
         yield tag.replace("/", "-"), draw, _by_problem(having)
 
     choosing = [group for group in groups if "kappa/window_low" in _tags(group)]
     yield "kappa-histogram", partial(_kappa_histogram, colours=colours), _by_problem(choosing)
-    for measure in ABLATED:
+    for measure in dict.fromkeys(m for group in groups for m in group.reported.headlines):
         panels = {
             problem: ladder + [group for group in choosing if group.problem == problem]
             for problem, ladder in ladders.items()
@@ -73,8 +61,10 @@ def _figures(groups: list[Group]) -> Iterator[tuple[str, Draw, dict[str, list[Gr
         }
         yield f"fixed-kappa-{measure}", partial(_ablation, measure=measure, colours=colours), panels
 
-    hedged = [group for group in groups if _tags(group, "hedge/")]
-    yield "hedge", _hedge, {f"{g.problem}  {g.rival}".strip(): [g] for g in hedged}
+    for name, label in dict(it for group in groups for it in group.reported.shares.items()).items():
+        having = [group for group in groups if _tags(group, f"{name}/")]
+        draw = partial(_shares, prefix=f"{name}/", label=label)
+        yield name, draw, {f"{group.problem}  {group.rival}".strip(): [group] for group in having}
 
 
 def _figure(draw: Draw, panels: dict[str, list[Group]]) -> Figure:
@@ -94,8 +84,8 @@ def _figure(draw: Draw, panels: dict[str, list[Group]]) -> Figure:
 def _curves(axes: Axes, groups: list[Group], tag: str, label: str, colours: dict[str, str]) -> None:
     for group in groups:
         _band(axes, *_series(group, tag), label=group.rival, color=colours[group.rival])
-    if tag == "error/cumulative":
-        for baseline, dashes in zip(_tags(groups[0], "baseline/"), ("--", ":", "-."), strict=False):
+    if prefix := groups[0].reported.baselines.get(tag):
+        for baseline, dashes in zip(_tags(groups[0], prefix), ("--", ":", "-."), strict=False):
             samples, values = _series(groups[0], baseline)
             axes.plot(samples, values.mean(axis=0), dashes, color="grey", label=baseline)
     axes.set(xlabel="samples", ylabel=label)
@@ -141,12 +131,12 @@ def _ablation(axes: Axes, groups: list[Group], measure: str, colours: dict[str, 
     axes.set(xlabel="κ", ylabel=measure)
 
 
-def _hedge(axes: Axes, groups: list[Group]) -> None:
-    tags = _tags(groups[0], "hedge/")
+def _shares(axes: Axes, groups: list[Group], prefix: str, label: str) -> None:
+    tags = _tags(groups[0], prefix)
     series = [_series(groups[0], tag) for tag in tags]
     weights = [values.mean(axis=0) for _, values in series]
-    axes.stackplot(series[0][0], weights, labels=[tag.removeprefix("hedge/") for tag in tags])
-    axes.set(xlabel="samples", ylabel="hedge weight")
+    axes.stackplot(series[0][0], weights, labels=[tag.removeprefix(prefix) for tag in tags])
+    axes.set(xlabel="samples", ylabel=label)
 
 
 def _band(axes: Axes, x: np.ndarray, values: np.ndarray, **style: Any) -> None:

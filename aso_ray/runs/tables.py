@@ -13,31 +13,18 @@ from rich.text import Text
 from aso_ray.files import csv_lines
 from aso_ray.runs.groups import Group, spread
 
-# Summary entries, in the order of the columns. The last two keep a method's cost in view.
-MEASURES = (
-    "heldout_loss",
-    "probe_accuracy",
-    "knn_accuracy",
-    "excess_risk",
-    "last_mse",
-    "incoming_mse",
-    "stream_mse",
-    "errors",
-    "mae",
-    "balanced_accuracy",
-    "log_loss",
-    "majority_errors",
-    "last_label_errors",
-    "train_seconds",
-    "buffer_samples",
-)
+# After a workload's own measures, these keep a method's cost in view.
+COSTS = "train_seconds", "buffer_samples"
 
 
 class ResultTable:
     def __init__(self, groups: list[Group]) -> None:
         self.groups = groups
         self.keys = list(groups[0].choices) or ["method.name"]
-        self.measures = [m for m in MEASURES if any(len(group.values(m)) for group in groups)]
+        measures = dict.fromkeys(
+            [*(m for group in groups for m in group.reported.measures), *COSTS]
+        )
+        self.measures = [m for m in measures if any(len(group.values(m)) for group in groups)]
         self.header = [*self.keys, "runs", *self.measures]
 
     def rows(self) -> list[list[str]]:

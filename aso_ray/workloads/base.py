@@ -1,8 +1,9 @@
 """The half of a workload that stays on the driver: its data and its evaluation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Protocol
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -26,6 +27,8 @@ class WorkloadConfig(Settings):
     """End the stream early."""
     from_path: UserPath | None = None
     """A run whose model this one starts from. `--from` sets it."""
+    plugin_path: UserPath | None = None
+    """A Python file that registers parts of your own. Reading the config runs it."""
     precision: Literal["bf16", "float32"] | None = None
     """Of the passes on a GPU: `bf16` or `float32`. Unset: bf16 for `ssl`, and otherwise float32."""
     optim: OptimConfig = OptimConfig()
@@ -35,21 +38,38 @@ class WorkloadConfig(Settings):
         """The run needs standard output for its results."""
         return False
 
+    def in_sweep(self, shared: Path) -> Self:
+        """The config for one of many runs, which may keep what they have in common in `shared`."""
+        return self
 
-class Ask(Protocol):
-    """Calls a learner's method by name, wherever that learner lives."""
 
-    def __call__(self, method: str, *arguments: Any) -> Any: ...
+class Reported(NamedTuple):
+    """What a report shows of a workload's runs."""
+
+    measures: tuple[str, ...] = ()
+    """Entries of the summary, in the order of the table's columns."""
+    headlines: tuple[str, ...] = ()
+    """Those that are plotted against a fixed κ."""
+    curves: Mapping[str, str] = {}
+    """Tags of the metrics, and the label of each one's axis."""
+    baselines: Mapping[str, str] = {}
+    """For a curve, the prefix of the tags to draw beside it."""
+    shares: Mapping[str, str] = {}
+    """Groups of tags that add up to one, and the label of each one's axis."""
 
 
 # Given the samples that were just ingested and the count before them, their lines of CSV.
-Transcribe = Callable[[Samples, int], bytes]
+PredictionLines = Callable[[Samples, int], bytes]
 
 
 class Workload(ABC):
-    """Building one checks the user's input, and raises InputError for what is wrong with it."""
+    """Building one checks the user's input, and raises InputError for what is wrong with it.
+
+    The `learner` that some methods get is the workload's own, or a stand-in for one on an actor.
+    """
 
     config_type: ClassVar[type[WorkloadConfig]]
+    reported: ClassVar[Reported] = Reported()
 
     default_rate: float
     """The learning rate where `optim.rate` is unset."""
@@ -90,14 +110,14 @@ class Workload(ABC):
     def samples_per_record(self, length: int | None) -> int:
         """How many samples one line of metrics covers, on a stream of that length."""
 
-    def transcriber(self, stream: Stream, ask: Ask) -> Transcribe | None:
+    def prediction_lines(self, stream: Stream, learner: Any) -> PredictionLines | None:
         """What writes the run's predictions, if it keeps any."""
         return None
 
-    def evaluate(self, ask: Ask) -> dict[str, float]:
+    def evaluate(self, learner: Any) -> dict[str, float]:
         """Costly measurements of the present weights, which leave training as it was."""
         return {}
 
-    @abstractmethod
-    def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
+    def summarize(self, learner: Any, evaluations: list[dict[str, float]]) -> dict[str, Any]:
         """The workload's entries of `summary.json`, given all that `evaluate` returned."""
+        return {}

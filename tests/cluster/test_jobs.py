@@ -109,3 +109,13 @@ def test_a_job_names_the_package_that_the_cluster_lacks(tmp_path):
     bare = [sys.executable, "-S", "-m", "aso_ray.cluster.job_driver"]  # -S: no site-packages
     result = subprocess.run(bare, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, "lacks the Python package" in result.stderr) == (2, True)
+
+
+def test_a_users_own_method_runs_on_actors_in_a_sweep_that_is_a_job(cluster, tmp_path):
+    own = f"plugin_path={ROOT}/examples/own_method.py", "method.name=recent"
+    sweep = "cluster.actors=0,1", "--sweep", "--out", tmp_path / "grid"
+    result = submit(cluster, "markov", *TINY_MARKOV, *own, *sweep)
+    assert result.returncode == 0, result.stdout + result.stderr
+    found = [RunFolder(run).read_summary() for run in (tmp_path / "grid").glob("cluster*")]
+    expected = train("markov", tmp_path / "here", *own)
+    assert [summary["weights_sha256"] for summary in found] == [expected["weights_sha256"]] * 2

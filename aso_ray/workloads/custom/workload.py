@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from aso_ray.errors import InputError
 from aso_ray.settings import Settings, UserPath
 from aso_ray.streams.base import Position, Stream
-from aso_ray.workloads.base import Ask, Workload, WorkloadConfig
+from aso_ray.workloads.base import Workload, WorkloadConfig
 from aso_ray.workloads.custom.learner import CustomLearner, Loss
 from aso_ray.workloads.custom.samples import (
     IterableStream,
@@ -86,9 +86,6 @@ class CustomWorkload(Workload):
     def samples_per_record(self, length: int | None) -> int:
         batch_size = self.config.batch_size
         return batch_size * min(max((length or 0) // batch_size // MOST_RECORDS, 1), 100)
-
-    def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
-        return {}
 
     def _start(self) -> tuple[Task, Iterator[Any]]:
         if self._given is not None:

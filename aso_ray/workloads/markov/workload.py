@@ -6,7 +6,7 @@ from typing import Any
 
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.markov import MarkovConfig, MarkovStream, mixing_time
-from aso_ray.workloads.base import Ask, Workload, WorkloadConfig
+from aso_ray.workloads.base import Reported, Workload, WorkloadConfig
 from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.markov.learner import MarkovLearner
 
@@ -20,6 +20,14 @@ class MarkovWorkloadConfig(WorkloadConfig):
 class MarkovWorkload(Workload):
     config_type = MarkovWorkloadConfig
     config: MarkovWorkloadConfig
+    reported = Reported(
+        measures=("excess_risk", "last_mse", "incoming_mse", "stream_mse"),
+        headlines=("excess_risk",),
+        curves={
+            "risk/stationary_mse": "MSE under the stationary distribution",
+            "risk/incoming_mse": "MSE on incoming samples",
+        },
+    )
     tiny = True
     state_sections = ("data.dimension",)
 
@@ -39,5 +47,7 @@ class MarkovWorkload(Workload):
         # A record's samples are read as one block, which must stay small.
         return max(1, min(self.length // RECORDS, 2**24 // self.sample_bytes))
 
-    def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
-        return ask("results") | {"mixing_time": mixing_time(self.config.data.switch_probability)}
+    def summarize(
+        self, learner: MarkovLearner, evaluations: list[dict[str, float]]
+    ) -> dict[str, Any]:
+        return learner.results() | {"mixing_time": mixing_time(self.config.data.switch_probability)}

@@ -8,7 +8,7 @@ from aso_ray.errors import InputError
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.stream import TableStream, open_table
-from aso_ray.workloads.base import Ask, Transcribe, Workload
+from aso_ray.workloads.base import PredictionLines, Reported, Workload
 from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.odl import stack
 from aso_ray.workloads.odl.compiled_learner import CompiledLearner
@@ -55,6 +55,21 @@ def build_learner(model: ModelConfig, problem: Problem, setup: LearnerSetup) -> 
 class OdlWorkload(Workload):
     config_type = OdlWorkloadConfig
     config: OdlWorkloadConfig
+    reported = Reported(
+        measures=(
+            *("errors", "mae", "balanced_accuracy", "log_loss"),
+            *("majority_errors", "last_label_errors"),
+        ),
+        headlines=("errors", "mae"),
+        curves={
+            "error/cumulative": "cumulative error",
+            "error/recent": "recent error",
+            "quality/balanced_accuracy": "balanced accuracy",
+            "quality/log_loss": "log loss",
+        },
+        baselines={"error/cumulative": "baseline/"},
+        shares={"hedge": "hedge weight"},
+    )
     sample_bytes = SAMPLE_BYTES
     state_sections = ("model.", "optim.", "labels.", "data.id", "method.name")
     inherited_keys = (
@@ -103,16 +118,19 @@ class OdlWorkload(Workload):
             return LIVE_SAMPLES_PER_RECORD
         return min(max(length // FEWEST_RECORDS, 1), MOST_SAMPLES_PER_RECORD)
 
-    def transcriber(self, stream: Stream, ask: Ask) -> Transcribe | None:
+    def prediction_lines(self, stream: Stream, learner: TableLearner) -> PredictionLines | None:
         if not (self.config.predictions or stream.live):
             return None
         assert isinstance(stream, TableStream)
         return lambda rows, before: prediction_lines(
-            Scored(before, stream.lines_read(), rows.labels, ask("predictions")), stream.vocabulary
+            Scored(before, stream.lines_read(), rows.labels, learner.predictions()),
+            stream.vocabulary,
         )
 
-    def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
-        return ask("summary")
+    def summarize(
+        self, learner: TableLearner, evaluations: list[dict[str, float]]
+    ) -> dict[str, Any]:
+        return learner.summary()
 
     def _open(self, shuffled: bool) -> TableStream:
         config, data = self.config, self.config.data

@@ -1,6 +1,7 @@
 """The settings of a self-supervised run. Free of torch, which the driver need not import."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -78,3 +79,7 @@ class SslConfig(WorkloadConfig):
     loss: LossConfig = SimClrConfig(name="simclr")
     augment: AugmentConfig = AugmentConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
+
+    def in_sweep(self, shared: Path) -> Self:
+        data = self.data.model_copy(update={"cache": self.data.cache or shared})
+        return self.model_copy(update={"data": data})

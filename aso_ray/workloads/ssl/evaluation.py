@@ -1,16 +1,19 @@
 """Measuring a backbone on fixed frames. The driver holds them, and a replica runs the model."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from aso_ray.streams.video.clip import Clip
 from aso_ray.streams.video.dataset import VideoDataset
-from aso_ray.workloads.base import Ask
 from aso_ray.workloads.ssl import probes
 from aso_ray.workloads.ssl.config import EvaluateConfig
 from aso_ray.workloads.ssl.frame_banks import FrameBank, Order, fill_banks
+
+if TYPE_CHECKING:
+    from aso_ray.workloads.ssl.learner import SslLearner
 
 CALIBRATION_FRAMES, CALIBRATION_CLIPS = 1024, 256
 HELDOUT_FRAMES, HELDOUT_CLIPS = 2048, 512
@@ -39,20 +42,20 @@ class Evaluation:
             _mixed(banks["calibration"], CALIBRATION_FRAMES) if calibrate_on else None
         )
 
-    def measure(self, ask: Ask) -> dict[str, float]:
+    def measure(self, learner: "SslLearner") -> dict[str, float]:
         """Without clips to calibrate on, the learner must have been calibrated."""
         if self._calibration is not None:
-            ask("calibrate", self._calibration)
+            learner.calibrate(self._calibration)
         batches = np.array_split(self._heldout, max(len(self._heldout) // HELDOUT_BATCH, 1))
-        losses = [ask("heldout_loss", batch, key) for key, batch in enumerate(batches)]
+        losses = [learner.heldout_loss(batch, key) for key, batch in enumerate(batches)]
         results = {"heldout_loss": float(np.mean(losses))}
-        return results | self._probe(ask) if self._probe_sides else results
+        return results | self._probe(learner) if self._probe_sides else results
 
-    def _probe(self, ask: Ask) -> dict[str, float]:
+    def _probe(self, learner: "SslLearner") -> dict[str, float]:
         labels = sorted({str(clip.label) for side in self._probe_sides for clip in side.clips})
         train, test = (
             probes.Examples(
-                np.nan_to_num(_clip_features(side, ask)),
+                np.nan_to_num(_clip_features(side, learner)),
                 np.searchsorted(labels, [str(clip.label) for clip in side.clips]),
             )
             for side in self._probe_sides
@@ -88,8 +91,8 @@ def _mixed(bank: FrameBank, frames: int) -> np.ndarray:
     return np.array(bank.frames[chosen])
 
 
-def _clip_features(bank: FrameBank, ask: Ask) -> np.ndarray:
+def _clip_features(bank: FrameBank, learner: "SslLearner") -> np.ndarray:
     """Each clip's mean over its frames."""
     shipments = np.array_split(bank.frames, -(-bank.frames.nbytes // SHIPMENT_BYTES))
-    features = np.concatenate([ask("features", np.array(part)) for part in shipments])
+    features = np.concatenate([learner.features(np.array(part)) for part in shipments])
     return features.reshape(len(bank.clips), -1, features.shape[1]).mean(axis=1)

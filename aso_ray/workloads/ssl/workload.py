@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aso_ray.errors import InputError
 from aso_ray.plan import Arrays
@@ -10,10 +10,13 @@ from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.video.dataset import find_dataset
 from aso_ray.streams.video.live import LiveStream
 from aso_ray.streams.video.stream import FrameStream
-from aso_ray.workloads.base import Ask, Workload
+from aso_ray.workloads.base import Reported, Workload
 from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from aso_ray.workloads.ssl.learner import SslLearner
 
 BACKLOG_BATCHES = 2
 
@@ -21,6 +24,15 @@ BACKLOG_BATCHES = 2
 class SslWorkload(Workload):
     config_type = SslConfig
     config: SslConfig
+    reported = Reported(
+        measures=("heldout_loss", "probe_accuracy", "knn_accuracy"),
+        headlines=("probe_accuracy", "heldout_loss"),
+        curves={
+            "eval/probe_accuracy": "probe accuracy",
+            "eval/knn_accuracy": "kNN accuracy",
+            "eval/heldout_loss": "held-out loss",
+        },
+    )
     default_rate = 1e-3
     uses_gpu = True
     smallest_batch = 2
@@ -55,10 +67,12 @@ class SslWorkload(Workload):
     def samples_per_record(self, length: int | None) -> int:
         return self.config.batch_size
 
-    def evaluate(self, ask: Ask) -> dict[str, float]:
-        return self._evaluation.measure(ask)
+    def evaluate(self, learner: "SslLearner") -> dict[str, float]:
+        return self._evaluation.measure(learner)
 
-    def summarize(self, ask: Ask, evaluations: list[dict[str, float]]) -> dict[str, Any]:
+    def summarize(
+        self, learner: "SslLearner", evaluations: list[dict[str, float]]
+    ) -> dict[str, Any]:
         if not evaluations:
             return {}
         untrained = {
