@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from aso_ray.errors import InputError, RunError
+from aso_ray.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from aso_ray.api.backbone import embed, export, probe
+    from aso_ray.api.datasets import fetch
+    from aso_ray.api.estimate import dry_run
+    from aso_ray.api.fitting import fit, load_weights
+    from aso_ray.api.scoring import predict
+    from aso_ray.api.sweeping import sweep
     from aso_ray.config import Config, load_config
-    from aso_ray.datasets import fetch
-    from aso_ray.estimate import dry_run
-    from aso_ray.fitting import fit, load_weights
-    from aso_ray.results.backbone import embed, export, probe
-    from aso_ray.results.scoring import predict
-    from aso_ray.runner import resume, run
-    from aso_ray.runs.report import report
-    from aso_ray.sweeper import sweep
+    from aso_ray.reports.report import report
+    from aso_ray.training.runner import resume, run
 
 __all__ = [
     "Config",
@@ -38,19 +38,19 @@ __all__ = [
 # Imported on first use, so that `aso-ray --help` is quick.
 _HOMES = {
     "Config": "config",
-    "dry_run": "estimate",
-    "embed": "results.backbone",
-    "export": "results.backbone",
-    "fetch": "datasets",
-    "fit": "fitting",
+    "dry_run": "api.estimate",
+    "embed": "api.backbone",
+    "export": "api.backbone",
+    "fetch": "api.datasets",
+    "fit": "api.fitting",
     "load_config": "config",
-    "load_weights": "fitting",
-    "predict": "results.scoring",
-    "probe": "results.backbone",
-    "report": "runs.report",
-    "resume": "runner",
-    "run": "runner",
-    "sweep": "sweeper",
+    "load_weights": "api.fitting",
+    "predict": "api.scoring",
+    "probe": "api.backbone",
+    "report": "reports.report",
+    "resume": "training.runner",
+    "run": "training.runner",
+    "sweep": "api.sweeping",
 }
 
 

@@ -8,14 +8,14 @@ import typer
 from typer.core import TyperGroup
 
 import aso_ray
-from aso_ray.errors import InputError
-from aso_ray.terminal import (
+from aso_ray.api.terminal import (
     messages_on_terminal,
     show_entries,
     show_run,
     show_sweep,
     tensorboard_command,
 )
+from aso_ray.core.errors import InputError
 
 
 class _Commands(TyperGroup):
@@ -25,7 +25,7 @@ class _Commands(TyperGroup):
             return super().invoke(context)
         except Exception as error:
             if "://" in (message := str(getattr(error, "message", ""))):
-                from aso_ray.settings import without_any_secrets
+                from aso_ray.core.settings import without_any_secrets
 
                 error.message = without_any_secrets(message)  # type: ignore[attr-defined]
             raise
@@ -119,7 +119,7 @@ def submit(
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Return once it is sent.")] = False,
 ) -> None:
     """Send a run or a sweep to a Ray cluster, and follow its log. Token: RAY_AUTH_TOKEN."""
-    from aso_ray import submitting
+    from aso_ray.api import submitting
 
     job = submitting.submit(config, overrides or [], address, out, sweep=sweep, resume=resume)
     print(f"{job.instructions()}\n  {tensorboard_command(out.absolute())}", flush=True)

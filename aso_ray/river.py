@@ -7,12 +7,12 @@ from typing import Any
 from river import base
 
 from aso_ray.config import load_config
+from aso_ray.core.learner import LearnerSetup
 from aso_ray.streams.tables.vocabulary import Row, Task
-from aso_ray.workloads.learner import LearnerSetup
-from aso_ray.workloads.odl.config import OdlWorkloadConfig
-from aso_ray.workloads.odl.feed import feed_for
-from aso_ray.workloads.odl.table_learner import Problem
-from aso_ray.workloads.odl.workload import build_learner, default_rate
+from aso_ray.workloads.tabular.config import OdlWorkloadConfig
+from aso_ray.workloads.tabular.feed import feed_for
+from aso_ray.workloads.tabular.learner import Problem
+from aso_ray.workloads.tabular.workload import build_learner, default_rate
 
 
 class _Estimator:

@@ -13,8 +13,8 @@ from unittest.mock import patch
 import av
 
 import aso_ray
-from aso_ray.machine import usable_cores
-from aso_ray.runner import build_workload
+from aso_ray.core.machine import usable_cores
+from aso_ray.training.runner import build_workload
 from aso_ray.workloads.ssl.augment import Renderer
 from benchmarks.bench import Bench, isolated
 from benchmarks.interfaces import command_seconds

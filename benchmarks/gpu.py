@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 import aso_ray
-from aso_ray.machine import usable_cores
+from aso_ray.core.machine import usable_cores
 from aso_ray.methods.aso_long import REPLAY
 from aso_ray.streams.video.clip import FrameFormat
 from aso_ray.streams.video.generated import generated_clips

@@ -10,7 +10,7 @@ from typing import Any
 
 import aso_ray
 from aso_ray.cluster.local import LocalCluster
-from aso_ray.machine import usable_cores
+from aso_ray.core.machine import usable_cores
 from benchmarks.bench import Bench, isolated
 
 Summary = dict[str, Any]

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import aso_ray
-from aso_ray.runs.metrics import read_metrics
+from aso_ray.store.metrics import read_metrics
 
 CONTENDERS = [
     "method.name=sgd cluster.actors=0",

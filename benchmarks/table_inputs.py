@@ -10,7 +10,7 @@ import pandas
 
 import aso_ray
 from aso_ray.streams.tables.rows import Rows
-from aso_ray.workloads.odl.workload import OdlWorkload
+from aso_ray.workloads.tabular.workload import OdlWorkload
 
 PRESENT = 30
 

@@ -9,10 +9,10 @@ from typing import Any
 import pandas
 
 import aso_ray
+from aso_ray.core.learner import LearnerSetup
 from aso_ray.methods.base import MethodSetup
 from aso_ray.methods.fixed import FixedRate
 from aso_ray.river import Classifier
-from aso_ray.workloads.learner import LearnerSetup
 from benchmarks.bench import Bench, isolated
 from benchmarks.interfaces import INTERFACES, api, cli, command_seconds, runs
 from benchmarks.table_inputs import Table, dense, elec, magic04, sparse

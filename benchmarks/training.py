@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import aso_ray
-from aso_ray.machine import usable_cores
+from aso_ray.core.machine import usable_cores
 from benchmarks.bench import Bench, isolated
 from benchmarks.interfaces import INTERFACES, api, runs
 from benchmarks.video_floors import DEVICE, passes

@@ -9,9 +9,9 @@ import av
 import torch
 from av.video.reformatter import VideoReformatter
 
-from aso_ray.machine import usable_cores
-from aso_ray.optim.rules import Rule
-from aso_ray.workloads.learner import LearnerSetup
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.machine import usable_cores
+from aso_ray.core.rules import Rule
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.learner import SslLearner
 

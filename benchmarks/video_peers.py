@@ -19,7 +19,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset, default_collate, get_worker_info
 
-from aso_ray.machine import usable_cores
+from aso_ray.core.machine import usable_cores
 from aso_ray.workloads.ssl.config import SslConfig
 from benchmarks.video_floors import DEVICE, WARM_UP_PASSES, clock
 

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
+from aso_ray.core.plan import Chain, Updates
 from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup, update_keys
-from aso_ray.plan import Chain, Updates
 
 
 @METHODS.register

@@ -13,7 +13,7 @@ import av
 import numpy as np
 
 import aso_ray
-from aso_ray.runs.metrics import read_metrics
+from aso_ray.store.metrics import read_metrics
 
 COMMAND = [sys.executable, "-m", "aso_ray"]
 IN_PROCESS = ["cluster.actors=0", "cluster.threads=1"]

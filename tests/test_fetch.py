@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from aso_ray import InputError, RunError, fetch
-from aso_ray.datasets import UCF_LISTS, UCF_VIDEOS
+from aso_ray.api.datasets import UCF_LISTS, UCF_VIDEOS
 from tests.support import serve, serve_folder
 
 

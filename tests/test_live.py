@@ -15,7 +15,7 @@ from PIL import Image
 
 import aso_ray
 from aso_ray import InputError, RunError
-from aso_ray.runs.folder import RunFolder
+from aso_ray.store.folder import RunFolder
 from aso_ray.streams.video.clip import FrameFormat
 from aso_ray.streams.video.live import LiveStream
 from tests.support import (

@@ -3,7 +3,8 @@ import os
 import psutil
 import pytest
 
-from aso_ray import InputError, machine
+from aso_ray import InputError
+from aso_ray.core import machine
 
 V2, V1 = "0::/pod/box\n", "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n0::/\n"
 CPU_V1 = {"cpu/cpu.cfs_period_us": 100_000}

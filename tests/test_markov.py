@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from aso_ray.optim.rules import Rule
-from aso_ray.plan import Contest, Updates
-from aso_ray.population import Replica
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.plan import Contest, Updates
+from aso_ray.core.population import Replica
+from aso_ray.core.rules import Rule
 from aso_ray.streams.markov import MarkovConfig, MarkovStream, draw_problem, mixing_time
-from aso_ray.workloads.learner import LearnerSetup
 from aso_ray.workloads.markov.learner import MarkovLearner
 from tests.support import train
 

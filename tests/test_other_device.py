@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import aso_ray
-from aso_ray.optim.rules import Rule
-from aso_ray.plan import Updates
-from aso_ray.workloads.learner import LearnerSetup
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.plan import Updates
+from aso_ray.core.rules import Rule
 from aso_ray.workloads.ssl.learner import SslLearner
 from tests.support import TINY_SSL
 

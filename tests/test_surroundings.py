@@ -13,7 +13,7 @@ import aso_ray
 from aso_ray import InputError, load_config
 from aso_ray.cluster.jobs import ORDER_FILE, _staged
 from aso_ray.config.sources import PRESETS
-from aso_ray.settings import without_secrets
+from aso_ray.core.settings import without_secrets
 from tests.support import TINY_MARKOV, command, train
 
 CAMERA = "rtsp://admin:hunter2@127.0.0.1:9/live?token=hunter2"

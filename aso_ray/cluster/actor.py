@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 
-from aso_ray.plan import Chain, Contest, best_of
-from aso_ray.population import Outcome, Replica
-from aso_ray.streams.base import Samples
-from aso_ray.workloads.learner import Learner, LearnerSetup, Team
+from aso_ray.core.learner import Learner, LearnerSetup, Team
+from aso_ray.core.plan import Chain, Contest, Samples, best_of
+from aso_ray.core.population import Outcome, Replica
 
 if TYPE_CHECKING:
     from aso_ray.cluster.broadcast import Rendezvous

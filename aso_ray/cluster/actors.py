@@ -15,11 +15,10 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from aso_ray.cluster.actor import ReplicaActor
 from aso_ray.cluster.layout import ClusterConfig, Layout, no_room
 from aso_ray.cluster.startup import live_nodes
-from aso_ray.errors import InputError, RunError
-from aso_ray.plan import Chain, Contest, best_of
-from aso_ray.population import Later, Outcome, ReplicaLost
-from aso_ray.streams.base import Samples
-from aso_ray.workloads.learner import Learner, LearnerSetup
+from aso_ray.core.errors import InputError, RunError
+from aso_ray.core.learner import Learner, LearnerSetup
+from aso_ray.core.plan import Chain, Contest, Samples, best_of
+from aso_ray.core.population import Later, Outcome, ReplicaLost
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from aso_ray.population import ReplicaLost
+from aso_ray.core.population import ReplicaLost
 
 # Where actors first find each other: a file's path, or a host and port.
 Rendezvous = str | tuple[str, int]

@@ -23,8 +23,8 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 
 import aso_ray
 from aso_ray.cluster.startup import knock
-from aso_ray.errors import InputError, RunError
-from aso_ray.settings import without_any_secrets, without_secrets
+from aso_ray.core.errors import InputError, RunError
+from aso_ray.core.settings import without_any_secrets, without_secrets
 
 ORDER_FILE = "order.json"
 # Ray's default gives a stopped job 3 s before it is killed, too little to save in.

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from aso_ray.errors import InputError
-from aso_ray.settings import Settings
+from aso_ray.core.errors import InputError
+from aso_ray.core.settings import Settings
 
 # n threads do the work of about n**THREAD_SCALING single ones.
 THREAD_SCALING = 0.85

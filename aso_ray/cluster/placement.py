@@ -13,12 +13,12 @@ from aso_ray.cluster.layout import (
     describe_nodes,
     no_room,
 )
-from aso_ray.errors import InputError
-from aso_ray.machine import freed_memory_returned, require_memory, usable_cores
+from aso_ray.core.errors import InputError
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.machine import freed_memory_returned, require_memory, usable_cores
+from aso_ray.core.population import Population, Replica
 from aso_ray.methods.base import Method
-from aso_ray.population import Population, Replica
 from aso_ray.workloads.base import Workload
-from aso_ray.workloads.learner import LearnerSetup
 
 log = logging.getLogger(__name__)
 

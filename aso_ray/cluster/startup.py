@@ -23,8 +23,8 @@ from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
 from aso_ray.cluster.layout import Node
-from aso_ray.errors import InputError
-from aso_ray.machine import in_ray_job, usable_cores
+from aso_ray.core.errors import InputError
+from aso_ray.core.machine import in_ray_job, usable_cores
 
 # Nothing large goes through the object store; Ray's default would claim 30% of memory.
 OBJECT_STORE_BYTES = 2**30

@@ -14,7 +14,7 @@ from ray.exceptions import RayError, RayTaskError
 from aso_ray.cluster.layout import Layout, no_room
 from aso_ray.cluster.startup import live_nodes
 from aso_ray.cluster.visibility import nodes_that_see
-from aso_ray.errors import InputError, RunStopped
+from aso_ray.core.errors import InputError, RunStopped
 
 # A run whose process or node dies is tried again, from its last checkpoint.
 RETRIES = 2

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from aso_ray.config.schema import Config
 from aso_ray.config.sources import resolve
-from aso_ray.errors import InputError
-from aso_ray.settings import PLACEMENT_KEYS, flatten, without_secrets
+from aso_ray.core.errors import InputError
+from aso_ray.core.settings import PLACEMENT_KEYS, flatten, without_secrets
 from aso_ray.workloads import find_workload
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from aso_ray.config.schema import Config
 from aso_ray.config.sources import parse_value, read_tree, resolve, split_override
-from aso_ray.errors import InputError
-from aso_ray.settings import flatten, identity
+from aso_ray.core.errors import InputError
+from aso_ray.core.settings import flatten, identity
 
 Grid = dict[str, list[Any]]
 

@@ -10,11 +10,11 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from aso_ray.cluster.layout import ClusterConfig
-from aso_ray.errors import InputError, suggestion
+from aso_ray.core.errors import InputError, suggestion
+from aso_ray.core.registry import Registry, load_plugin
+from aso_ray.core.settings import Settings, flatten, local_path, without_any_secrets
 from aso_ray.methods.base import METHODS, MethodConfig
-from aso_ray.registry import Registry, load_plugin
-from aso_ray.runs.checkpoints import CheckpointConfig
-from aso_ray.settings import Settings, flatten, local_path, without_any_secrets
+from aso_ray.store.checkpoints import CheckpointConfig
 from aso_ray.workloads import find_workload
 from aso_ray.workloads.base import WorkloadConfig
 

@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 
 from aso_ray.config.schema import Config
-from aso_ray.errors import InputError
-from aso_ray.settings import URL, flatten, without_any_secrets, without_secrets
+from aso_ray.core.errors import InputError
+from aso_ray.core.settings import URL, flatten, without_any_secrets, without_secrets
 
 Tree = dict[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]

@@ -9,9 +9,9 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import PositiveInt, model_validator
 
+from aso_ray.core.plan import Arrays, Chain, Contest, Floats, Plan, Updates
 from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup, update_keys
 from aso_ray.methods.fifo import Sampler, draw_batches, fifo_slots
-from aso_ray.plan import Arrays, Chain, Contest, Floats, Plan, Updates
 
 
 @METHODS.register

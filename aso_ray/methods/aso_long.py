@@ -11,13 +11,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from aso_ray.errors import InputError
-from aso_ray.jit import jit
+from aso_ray.core.errors import InputError
+from aso_ray.core.plan import Arrays, Chain, Contest, Floats, Ints, Plan, Updates
+from aso_ray.kernels.jit import jit
+from aso_ray.kernels.randomness import derive
 from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup, update_keys
 from aso_ray.methods.ladder import WINDOW, Ladder
 from aso_ray.methods.memory import Memory, admit, recall
-from aso_ray.plan import Arrays, Chain, Contest, Floats, Ints, Plan, Updates
-from aso_ray.randomness import derive
 
 KAPPA_FACTOR = 4
 # Rungs below κ = 1, each with twice the step of the one above: a still shorter memory. One step

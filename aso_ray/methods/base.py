@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aso_ray.jit import jit
-from aso_ray.plan import Arrays, Contest, Floats, Ints, Plan
-from aso_ray.randomness import derive
-from aso_ray.registry import Registry
-from aso_ray.settings import Settings
+from aso_ray.core.plan import Arrays, Contest, Floats, Ints, Plan
+from aso_ray.core.registry import Registry
+from aso_ray.core.settings import Settings
+from aso_ray.kernels.jit import jit
+from aso_ray.kernels.randomness import derive
 
 
 class MethodSetup(NamedTuple):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from aso_ray.jit import jit
+from aso_ray.core.plan import Arrays, Chain, Floats, Ints, Plan, Updates
+from aso_ray.kernels.jit import jit
+from aso_ray.kernels.randomness import derive, uniform
 from aso_ray.methods.base import Method, MethodSetup, update_keys
 from aso_ray.methods.fifo import fifo_slots
-from aso_ray.plan import Arrays, Chain, Floats, Ints, Plan, Updates
-from aso_ray.randomness import derive, uniform
 
 
 class GeometricBlocks(Method):

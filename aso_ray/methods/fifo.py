@@ -9,9 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from aso_ray.jit import jit
-from aso_ray.plan import Ints
-from aso_ray.randomness import derive, uniform
+from aso_ray.core.plan import Ints
+from aso_ray.kernels.jit import jit
+from aso_ray.kernels.randomness import derive, uniform
 
 Sampler = Literal["bernoulli", "strided"]
 

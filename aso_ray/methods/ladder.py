@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aso_ray.plan import Arrays, Floats, Ints
+from aso_ray.core.plan import Arrays, Floats, Ints
 
 # A rung's lead is the sum of its paired gains over the present one, divided by their root sum of
 # squares: about a standard normal where the two are equally good.

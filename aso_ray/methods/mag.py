@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from aso_ray.core.plan import Floats, Ints
 from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup
 from aso_ray.methods.blocks import GeometricBlocks, level_probability
-from aso_ray.plan import Floats, Ints
 
 
 @METHODS.register

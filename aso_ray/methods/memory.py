@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aso_ray.jit import jit
-from aso_ray.plan import Ints
-from aso_ray.randomness import derive, uniform
+from aso_ray.core.plan import Ints
+from aso_ray.kernels.jit import jit
+from aso_ray.kernels.randomness import derive, uniform
 
 # Cells widen as this power of their age. 0 would be a reservoir, with no recent detail.
 THINNING = 0.5

@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from aso_ray.errors import InputError
-from aso_ray.jit import jit
+from aso_ray.core.errors import InputError
+from aso_ray.core.plan import NO_SLOT, Chain, Ints, Plan, Updates
+from aso_ray.kernels.jit import jit
+from aso_ray.kernels.randomness import derive, uniform
 from aso_ray.methods.aso_long import KAPPA_FACTOR, default_memory, rungs_to_reach
 from aso_ray.methods.base import METHODS, Method, MethodConfig, MethodSetup, update_keys
 from aso_ray.methods.fifo import insert_skipped
-from aso_ray.plan import NO_SLOT, Chain, Ints, Plan, Updates
-from aso_ray.randomness import derive, uniform
 
 
 @METHODS.register

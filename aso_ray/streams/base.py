@@ -4,8 +4,8 @@ import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
-# A block of consecutive samples: anything that has a length, can be sliced and can be pickled.
-Samples = Any
+from aso_ray.core.plan import Samples
+
 # Plain JSON data.
 Position = dict[str, Any]
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from aso_ray.settings import Settings
+from aso_ray.core.settings import Settings
 from aso_ray.streams.base import Position
 from aso_ray.streams.chunked import ChunkedStream
 

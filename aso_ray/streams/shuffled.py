@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.base import Position, Stream
 
 SPOOL_SAMPLES = 512

@@ -2,13 +2,13 @@
 
 import pkgutil
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.workloads.base import Workload
 
 # Imported on demand, so that a table run never waits for torch.
 WORKLOADS = {
     "ssl": "aso_ray.workloads.ssl.workload:SslWorkload",
-    "odl": "aso_ray.workloads.odl.workload:OdlWorkload",
+    "odl": "aso_ray.workloads.tabular.workload:OdlWorkload",
     "custom": "aso_ray.workloads.custom.workload:CustomWorkload",
     "markov": "aso_ray.workloads.markov.workload:MarkovWorkload",
 }

@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from aso_ray.optim.rules import OptimConfig
-from aso_ray.settings import Settings, UserPath
-from aso_ray.streams.base import Position, Samples, Stream
+from aso_ray.core.learner import Learner, LearnerSetup
+from aso_ray.core.plan import Samples
+from aso_ray.core.rules import OptimConfig
+from aso_ray.core.settings import Settings, UserPath
+from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.shuffled import ShuffledStream
-from aso_ray.workloads.learner import Learner, LearnerSetup
 
 
 class WorkloadConfig(Settings):

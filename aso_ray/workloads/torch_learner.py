@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aso_ray.errors import InputError
-from aso_ray.optim.rules import TOTALS, descend
-from aso_ray.plan import Arrays, Ints, Updates
-from aso_ray.workloads.learner import Learner, LearnerSetup, Team
+from aso_ray.core.errors import InputError
+from aso_ray.core.learner import Learner, LearnerSetup, Team
+from aso_ray.core.plan import Arrays, Ints, Updates
+from aso_ray.core.rules import TOTALS, descend
 from aso_ray.workloads.torch_state import seeded, torch_settings, usable_device
 
 # Each tensor starts on a cache line, as it would in memory of its own.

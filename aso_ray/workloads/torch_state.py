@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 import numba
 import torch
 
-from aso_ray.errors import InputError
-from aso_ray.machine import keep_freed_memory
+from aso_ray.core.errors import InputError
+from aso_ray.core.machine import keep_freed_memory
 
 CPU = torch.device("cpu")
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from aso_ray.runs.folder import RunFolder
+from aso_ray.store.folder import RunFolder
 from tests.support import COMMAND, TINY, train, untimed, untimed_metrics, wait_for, write_table
 
 CHECKPOINTS = "checkpoint.every_steps=10"

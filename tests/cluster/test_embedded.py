@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from aso_ray.runs.checkpoints import saved_states
+from aso_ray.store.checkpoints import saved_states
 from tests.support import COMMAND, TINY_MARKOV, command, untimed_metrics, wait_for
 
 

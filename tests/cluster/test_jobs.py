@@ -10,8 +10,8 @@ from urllib.request import urlopen
 
 from ray.job_submission import JobSubmissionClient
 
-from aso_ray.runs.checkpoints import saved_states
-from aso_ray.runs.folder import RunFolder
+from aso_ray.store.checkpoints import saved_states
+from aso_ray.store.folder import RunFolder
 from tests.support import TINY_MARKOV, TINY_SSL, command, train, wait_for, write_table
 
 ROOT = Path(__file__).parents[2]
@@ -106,7 +106,7 @@ def test_what_is_wrong_with_a_submission_is_said(cluster, tmp_path):
 
 
 def test_a_job_names_the_package_that_the_cluster_lacks(tmp_path):
-    bare = [sys.executable, "-S", "-m", "aso_ray.cluster.job_driver"]  # -S: no site-packages
+    bare = [sys.executable, "-S", "-m", "aso_ray.api.job_driver"]  # -S: no site-packages
     result = subprocess.run(bare, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, "lacks the Python package" in result.stderr) == (2, True)
 

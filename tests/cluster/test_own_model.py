@@ -10,11 +10,11 @@ import aso_ray
 from aso_ray.cluster import actors
 from aso_ray.cluster.layout import ClusterConfig, Layout
 from aso_ray.cluster.startup import connect
-from aso_ray.optim.rules import Rule
-from aso_ray.plan import Chain, Contest, Updates
-from aso_ray.population import ReplicaLost
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.plan import Chain, Contest, Updates
+from aso_ray.core.population import ReplicaLost
+from aso_ray.core.rules import Rule
 from aso_ray.workloads.custom.workload import CustomWorkload, Task
-from aso_ray.workloads.learner import LearnerSetup
 from tests import own_models
 from tests.own_models import EXACT, outcome, pairs
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import aso_ray
-from aso_ray.results.saved import SavedRun
+from aso_ray.training.saved import SavedRun
 from aso_ray.workloads.ssl import augment
 from aso_ray.workloads.ssl.config import AugmentConfig
 from tests import own_models

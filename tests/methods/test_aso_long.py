@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aso_ray.core.plan import Contest
 from aso_ray.methods.ladder import LONGEST_REST, Ladder
 from aso_ray.methods.memory import Memory, admit, recall
-from aso_ray.plan import Contest
 from tests.methods.test_methods import build, chained_steps
 from tests.support import train
 

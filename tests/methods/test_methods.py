@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
+from aso_ray.core.plan import Contest, best_of
 from aso_ray.methods import MethodConfig
 from aso_ray.methods.base import MethodSetup
-from aso_ray.plan import Contest, best_of
 
 CHAINED = [
     {"name": "sgd"},

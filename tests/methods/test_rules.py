@@ -3,7 +3,7 @@ import pytest
 import torch
 from numba import njit
 
-from aso_ray.optim.rules import TOTALS, Rule, descend
+from aso_ray.core.rules import TOTALS, Rule, descend
 
 GRADIENTS = np.random.default_rng(0).normal(size=(20, 7))
 BACKENDS = {

@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import aso_ray
-from aso_ray.runs.checkpoints import CheckpointReader
+from aso_ray.store.checkpoints import CheckpointReader
 from tests.released.write import RUNS
 from tests.support import command
 

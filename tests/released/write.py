@@ -20,7 +20,7 @@ import av
 import numpy as np
 
 import aso_ray
-from aso_ray.runs.checkpoints import CheckpointWriter
+from aso_ray.store.checkpoints import CheckpointWriter
 
 SMALL = "model.layers=3 model.width=8"
 CLASSES = "data.path=data/classes.csv predictions=true"

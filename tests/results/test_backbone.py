@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 import aso_ray
 from aso_ray import InputError
-from aso_ray.results.saved import SavedRun
+from aso_ray.training.saved import SavedRun
 from aso_ray.workloads.ssl.models import small_cnn
 from tests.support import train, write_video
 

@@ -8,9 +8,9 @@ import pytest
 
 import aso_ray
 from aso_ray import InputError
-from aso_ray.runs import archive
-from aso_ray.runs.checkpoints import Checkpoint, CheckpointReader, CheckpointWriter, saved_states
-from aso_ray.runs.folder import claim
+from aso_ray.store import archive
+from aso_ray.store.checkpoints import Checkpoint, CheckpointReader, CheckpointWriter, saved_states
+from aso_ray.store.folder import claim
 from tests.support import COMMAND, command, train, untimed, untimed_metrics, wait_for, write_table
 
 EVERY = ["checkpoint.every_steps=10", "checkpoint.keep=99"]

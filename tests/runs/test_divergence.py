@@ -7,8 +7,8 @@ from torch import nn
 
 import aso_ray
 from aso_ray import RunError
-from aso_ray.divergence import PATIENCE, DivergenceCheck
-from aso_ray.runs.checkpoints import saved_states
+from aso_ray.store.checkpoints import saved_states
+from aso_ray.training.divergence import PATIENCE, DivergenceCheck
 from tests.support import train
 
 

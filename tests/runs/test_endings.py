@@ -14,8 +14,8 @@ import torch
 
 import aso_ray
 from aso_ray import InputError, RunError
-from aso_ray.runs import archive
-from aso_ray.runs.checkpoints import saved_samples, saved_states
+from aso_ray.store import archive
+from aso_ray.store.checkpoints import saved_samples, saved_states
 from tests.support import COMMAND, command, train, untimed, wait_for, write_table
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

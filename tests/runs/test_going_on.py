@@ -9,8 +9,8 @@ import yaml
 
 import aso_ray
 from aso_ray import InputError
+from aso_ray.api.sweeping import _assign_folders
 from aso_ray.config.grid import load_grid
-from aso_ray.sweeper import _assign_folders
 from tests.support import train, untimed, write_table
 
 

@@ -16,11 +16,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 import aso_ray
 from aso_ray import InputError
-from aso_ray.errors import RunStopped
-from aso_ray.runs import checkpoints
-from aso_ray.runs.checkpoints import saved_samples
-from aso_ray.runs.predictions import PredictionLog
-from aso_ray.streams.tables import text
+from aso_ray.core.errors import RunStopped
+from aso_ray.store import checkpoints
+from aso_ray.store.checkpoints import saved_samples
+from aso_ray.store.predictions import PredictionLog
+from aso_ray.streams.tables.formats import text
 from tests.support import train
 
 HEADER = "x,shop,junk,label\n"

@@ -4,10 +4,10 @@ from contextlib import closing
 
 import numpy as np
 
-from aso_ray.optim.rules import Rule
-from aso_ray.plan import Updates
-from aso_ray.results.saved import SavedRun
-from aso_ray.workloads.learner import LearnerSetup
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.plan import Updates
+from aso_ray.core.rules import Rule
+from aso_ray.training.saved import SavedRun
 from aso_ray.workloads.ssl.workload import SslWorkload
 
 # One frame of each clip: on near copies, a method without a memory learns nothing that lasts.

@@ -11,8 +11,8 @@ from lightly.loss import NTXentLoss
 import aso_ray
 from aso_ray.methods.base import update_keys
 from aso_ray.methods.fifo import draw_batches
-from aso_ray.runs.archive import read_archive
-from aso_ray.runs.checkpoints import saved_states
+from aso_ray.store.archive import read_archive
+from aso_ray.store.checkpoints import saved_states
 from aso_ray.workloads.ssl.augment import Renderer, draw
 from aso_ray.workloads.ssl.models import Encoder
 from aso_ray.workloads.ssl.workload import SslWorkload

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from lightly.loss import BarlowTwinsLoss, NTXentLoss
 from torchvision.transforms.v2 import functional as reference
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.workloads.ssl import probes
 from aso_ray.workloads.ssl.augment import MEAN, STD, Renderer, centre_square, draw
 from aso_ray.workloads.ssl.config import AugmentConfig, ModelConfig

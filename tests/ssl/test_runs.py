@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from aso_ray.errors import InputError, RunError
+from aso_ray.core.errors import InputError, RunError
 from tests.ssl.progress import UNRELATED_FRAMES, losses_before_and_after
 from tests.support import numbered_frames, train, untimed_metrics, write_video
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from aso_ray.streams.tables import parquet, text
 from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.formats import parquet, text
 from aso_ray.streams.tables.stream import open_table
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 
 CLEAN = "a,b,y\n1.5,-1200,up\n2,,down\n0.25,7,up\n"
 ROWS = [({"a": 1.5, "b": -1200}, "up"), ({"a": 2}, "down"), ({"a": 0.25, "b": 7}, "up")]

@@ -8,9 +8,11 @@ import sys
 import numpy as np
 import pytest
 
-from aso_ray.errors import InputError
-from aso_ray.streams.tables import columns, entries, jsonl, text, vocabulary
-from aso_ray.streams.tables.spelling import stable_hash
+from aso_ray.core.errors import InputError
+from aso_ray.streams.tables import vocabulary
+from aso_ray.streams.tables.cells import columns, entries
+from aso_ray.streams.tables.cells.spelling import stable_hash
+from aso_ray.streams.tables.formats import jsonl, text
 from aso_ray.streams.tables.vocabulary import Vocabulary
 
 BUDGET, SLOTS = 50, 8

@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
-from aso_ray.errors import InputError
-from aso_ray.streams.tables import jsonl
+from aso_ray.core.errors import InputError
+from aso_ray.streams.tables.formats import jsonl
 
 FORMATS = ["csv", "tsv", "aligned", "jsonl", "arff", "parquet"]
 

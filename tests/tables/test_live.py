@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 
 PIPED = Path("-")
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from aso_ray.streams.tables import text
+from aso_ray.streams.tables.formats import text
 
 ROWS, COLUMNS, BASE = 1000, 22, 2
 TABLE = ("1," * COLUMNS + "0\n") * ROWS

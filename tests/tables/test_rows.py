@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.streams.tables.vocabulary import Vocabulary
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.tables.rows import Rows
 
 pytestmark = pytest.mark.usefixtures("small_blocks")

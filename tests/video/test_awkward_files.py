@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.video import decoding
 from aso_ray.streams.video.cache import FrameCache
 from aso_ray.streams.video.clip import Pick

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.shuffled import ShuffledStream
 from aso_ray.streams.video import ledger
 from aso_ray.streams.video.clip import NO_STAMP, FrameFormat

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.video.clip import CHUNK_FRAMES, Clip, Pick
 from aso_ray.streams.video.packets import Track
 from aso_ray.streams.video.stream import CHUNKS_AHEAD

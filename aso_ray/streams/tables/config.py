@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from aso_ray.settings import Settings, absolute
+from aso_ray.core.settings import Settings, absolute
 
 STANDARD_INPUT = Path("-")
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import boolean, float64, int32, int64
 
-from aso_ray.jit import jit
-from aso_ray.randomness import derive, uniform
+from aso_ray.kernels.jit import jit
+from aso_ray.kernels.randomness import derive, uniform
 from aso_ray.streams.tables.config import MissingnessConfig
 from aso_ray.streams.tables.rows import Rows
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from aso_ray.errors import InputError
-from aso_ray.streams.tables.source import Cells, Source
+from aso_ray.core.errors import InputError
+from aso_ray.streams.tables.formats.source import Cells, Source
 from aso_ray.streams.tables.vocabulary import fold
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from aso_ray.streams.tables.entries import Draft
+from aso_ray.streams.tables.cells.entries import Draft
 from aso_ray.streams.tables.rows import Rows
 from aso_ray.streams.tables.vocabulary import Vocabulary
 

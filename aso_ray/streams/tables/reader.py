@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.base import Position
-from aso_ray.streams.tables.columns import ColumnEncoder
+from aso_ray.streams.tables.cells.columns import ColumnEncoder
+from aso_ray.streams.tables.cells.entries import Draft, assemble
+from aso_ray.streams.tables.cells.kinds import SAMPLE_CELLS
+from aso_ray.streams.tables.cells.labels import LabelEncoder
+from aso_ray.streams.tables.cells.numbers import Notation, guess_decimal, is_text, matches
+from aso_ray.streams.tables.cells.pairs import PairEncoder
+from aso_ray.streams.tables.cells.task import guess_task
 from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.entries import Draft, assemble
-from aso_ray.streams.tables.formats import open_source
-from aso_ray.streams.tables.kinds import SAMPLE_CELLS
-from aso_ray.streams.tables.labels import LabelEncoder
+from aso_ray.streams.tables.formats.opening import open_source
+from aso_ray.streams.tables.formats.source import Cells, Source
 from aso_ray.streams.tables.naming import Renaming, compare_columns, known_names
-from aso_ray.streams.tables.numbers import Notation, guess_decimal, is_text, matches
-from aso_ray.streams.tables.pairs import PairEncoder
 from aso_ray.streams.tables.roles import assign_roles
 from aso_ray.streams.tables.rows import NO_ID, Rows, hash_id
-from aso_ray.streams.tables.source import Cells, Source
-from aso_ray.streams.tables.task import guess_task
 from aso_ray.streams.tables.vocabulary import Task
 
 MALFORMED_ROWS_LOGGED = 10

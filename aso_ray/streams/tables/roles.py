@@ -5,10 +5,10 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.tables.config import Column, TableConfig
+from aso_ray.streams.tables.formats.source import Cells, Source
 from aso_ray.streams.tables.naming import known_names, listed
-from aso_ray.streams.tables.source import Cells, Source
 
 logger = logging.getLogger(__name__)
 

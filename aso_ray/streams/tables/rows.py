@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aso_ray.streams.tables.spelling import stable_hash
+from aso_ray.streams.tables.cells.spelling import stable_hash
 
 NO_ID = -1
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aso_ray.errors import InputError
-from aso_ray.randomness import derive
+from aso_ray.core.errors import InputError
+from aso_ray.kernels.randomness import derive
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.tables.ahead import one_ahead
+from aso_ray.streams.tables.cells.pairs import PairEncoder
 from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.formats.source import Places
 from aso_ray.streams.tables.missingness import Extent, hide
 from aso_ray.streams.tables.numbering import Numbering
-from aso_ray.streams.tables.pairs import PairEncoder
 from aso_ray.streams.tables.reader import Block, Reader
 from aso_ray.streams.tables.rows import Rows
-from aso_ray.streams.tables.source import Places
 from aso_ray.streams.tables.vocabulary import Task, Vocabulary
 
 BLOCK_ENTRIES = 1 << 19

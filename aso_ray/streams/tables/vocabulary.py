@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from aso_ray.errors import InputError
-from aso_ray.streams.tables.mappings import ColumnOrder, ValueReader, amount, is_missing_class
-from aso_ray.streams.tables.numbers import LARGEST_VALUE
+from aso_ray.core.errors import InputError
+from aso_ray.streams.tables.cells.mappings import ColumnOrder, ValueReader, amount, is_missing_class
+from aso_ray.streams.tables.cells.numbers import LARGEST_VALUE
+from aso_ray.streams.tables.cells.spelling import LONGEST_NAME, fold, stable_hash
 from aso_ray.streams.tables.rows import Rows
-from aso_ray.streams.tables.spelling import LONGEST_NAME, fold, stable_hash
 
 # The learner's arrays double, so these keep one endless column under 2**15 features and a whole
 # table under 2**17.

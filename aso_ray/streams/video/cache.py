@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from filelock import FileLock
 
-from aso_ray.files import atomic_writer
+from aso_ray.core.files import atomic_writer
 from aso_ray.streams.video.clip import (
     CHUNK_FRAMES,
     START,

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from aso_ray.errors import InputError
-from aso_ray.settings import Settings, UserPath
+from aso_ray.core.errors import InputError
+from aso_ray.core.settings import Settings, UserPath
 from aso_ray.streams.video import ucf101
 from aso_ray.streams.video.cache import FrameCache
 from aso_ray.streams.video.clip import Clip, FrameFormat

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.video.clip import (
     CHUNK_FRAMES,
     NO_STAMP,

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from aso_ray.errors import InputError
-from aso_ray.settings import local_path
+from aso_ray.core.errors import InputError
+from aso_ray.core.settings import local_path
 from aso_ray.streams.video.cache import CachedClip, FrameCache
 from aso_ray.streams.video.clip import Clip, FrameFormat
 from aso_ray.streams.video.decoding import VideoFile

@@ -11,8 +11,8 @@ from typing import Any
 import av
 import numpy as np
 
-from aso_ray.errors import InputError, RunError
-from aso_ray.settings import without_secrets
+from aso_ray.core.errors import InputError, RunError
+from aso_ray.core.settings import without_secrets
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.video.clip import FrameFormat, UnreadableClip, checksum
 from aso_ray.streams.video.decoding import FrameFitter

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from aso_ray.errors import InputError
-from aso_ray.machine import keep_freed_memory, usable_cores
+from aso_ray.core.errors import InputError
+from aso_ray.core.machine import keep_freed_memory, usable_cores
 from aso_ray.streams.base import Position
 from aso_ray.streams.chunked import ChunkedStream
 from aso_ray.streams.video import ledger

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aso_ray.plan import NO_SLOT, Arrays, Ints, Updates
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.plan import NO_SLOT, Arrays, Ints, Updates
 from aso_ray.workloads.custom.samples import SampleForm
 from aso_ray.workloads.custom.tensors import Loan, find_places
-from aso_ray.workloads.learner import LearnerSetup
 from aso_ray.workloads.torch_learner import TorchLearner, overwrite, saved_tensors
 from aso_ray.workloads.torch_state import usable_device
 

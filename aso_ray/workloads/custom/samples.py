@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from aso_ray.errors import InputError, RunStopped
+from aso_ray.core.errors import InputError, RunStopped
 from aso_ray.streams.base import Position, Stream
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 
 # Each step copies what a loss may change. Above these sizes, a container or a tensor that is no
 # parameter or buffer is taken for data, which it only reads.

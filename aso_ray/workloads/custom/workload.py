@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aso_ray.errors import InputError
-from aso_ray.settings import Settings, UserPath
+from aso_ray.core.errors import InputError
+from aso_ray.core.learner import Learner, LearnerSetup
+from aso_ray.core.settings import Settings, UserPath
 from aso_ray.streams.base import Position, Stream
 from aso_ray.workloads.base import Workload, WorkloadConfig
 from aso_ray.workloads.custom.learner import CustomLearner, Loss
@@ -23,7 +24,6 @@ from aso_ray.workloads.custom.samples import (
     single_samples,
 )
 from aso_ray.workloads.custom.tensors import find_places
-from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.torch_learner import training_dtype
 from aso_ray.workloads.torch_state import seeded
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aso_ray.jit import jit
-from aso_ray.optim.rules import TOTALS, Rule, descend
-from aso_ray.plan import NO_SLOT, Floats, Ints, Updates
+from aso_ray.core.plan import NO_SLOT, Floats, Ints, Updates
+from aso_ray.core.rules import TOTALS, Rule, descend
+from aso_ray.kernels.jit import jit
 
 # Positions in `Regression.sums`.
 SEEN, INCOMING_LOSS, RECENT_LOSS, TOTAL_LOSS, LATE_SAMPLES, LATE_RISK, LATE_LOSS = range(7)

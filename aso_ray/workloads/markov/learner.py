@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from aso_ray.optim.rules import TOTALS
-from aso_ray.plan import Arrays, Chain, Floats, Ints, Updates
+from aso_ray.core.learner import STANDARD_CEILING, Learner, LearnerSetup
+from aso_ray.core.plan import Arrays, Chain, Floats, Ints, Updates
+from aso_ray.core.rules import TOTALS
 from aso_ray.streams.markov import MarkovConfig, draw_problem
-from aso_ray.workloads.learner import STANDARD_CEILING, Learner, LearnerSetup
 from aso_ray.workloads.markov import kernels
 
 

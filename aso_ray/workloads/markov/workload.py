@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from aso_ray.core.learner import Learner, LearnerSetup
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.markov import MarkovConfig, MarkovStream, mixing_time
 from aso_ray.workloads.base import Reported, Workload, WorkloadConfig
-from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.markov.learner import MarkovLearner
 
 RECORDS = 500

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from aso_ray.settings import Settings, UserPath
+from aso_ray.core.settings import Settings, UserPath
 from aso_ray.streams.video.dataset import LARGEST_SIDE, VideoConfig
 from aso_ray.workloads.base import WorkloadConfig
 

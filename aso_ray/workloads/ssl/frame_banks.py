@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aso_ray.errors import InputError
+from aso_ray.core.errors import InputError
 from aso_ray.streams.video.clip import Clip, Pick, UnreadableClip
 from aso_ray.streams.video.stream import decoding_threads
 

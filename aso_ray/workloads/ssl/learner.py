@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
-from aso_ray.plan import NO_SLOT, Arrays, Ints
-from aso_ray.workloads.learner import LearnerSetup
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.plan import NO_SLOT, Arrays, Ints
 from aso_ray.workloads.ssl.augment import Renderer, centre_square, draw
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.cpu.layers import use_compiled_layers

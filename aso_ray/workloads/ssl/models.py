@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from aso_ray.errors import InputError, suggestion
+from aso_ray.core.errors import InputError, suggestion
 from aso_ray.workloads.ssl.config import ModelConfig
 
 SMALL_CNN_WIDTHS = (3, 24, 48, 96, 192)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from aso_ray.optim.rules import TOTALS, Rule, descend
-from aso_ray.plan import Ints
+from aso_ray.core.plan import Ints
+from aso_ray.core.rules import TOTALS, Rule, descend
 
 # The weight of ‖W‖²/2 against the summed loss.
 LOGISTIC_PENALTY = 10.0

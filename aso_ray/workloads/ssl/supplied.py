@@ -7,8 +7,8 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.swa_utils import update_bn
 
-from aso_ray.plan import Arrays
-from aso_ray.workloads.learner import LearnerSetup
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.plan import Arrays
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.learner import SslLearner
 

@@ -10,8 +10,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from aso_ray.errors import InputError
-from aso_ray.plan import Arrays
+from aso_ray.core.errors import InputError
+from aso_ray.core.plan import Arrays
 from aso_ray.workloads.ssl.models import torchvision_model
 
 # What DataParallel, torch.compile and most SSL code put before a backbone's own names.

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from aso_ray.errors import InputError
-from aso_ray.plan import Arrays
+from aso_ray.core.errors import InputError
+from aso_ray.core.learner import Learner, LearnerSetup
+from aso_ray.core.plan import Arrays
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.video.dataset import find_dataset
 from aso_ray.streams.video.live import LiveStream
 from aso_ray.streams.video.stream import FrameStream
 from aso_ray.workloads.base import Reported, Workload
-from aso_ray.workloads.learner import Learner, LearnerSetup
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.evaluation import Evaluation
 

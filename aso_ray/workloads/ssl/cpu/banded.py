@@ -5,7 +5,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from aso_ray.workloads.compiled import parallel_kernel
+from aso_ray.kernels.compiled import parallel_kernel
 from aso_ray.workloads.ssl.cpu.arrays import Array
 
 # Rows that are made before they are turned into columns: a cache line of each column.

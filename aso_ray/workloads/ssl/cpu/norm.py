@@ -12,7 +12,7 @@ import torch
 from numba import prange
 from torch import Tensor, nn
 
-from aso_ray.workloads.compiled import parallel_kernel
+from aso_ray.kernels.compiled import parallel_kernel
 from aso_ray.workloads.ssl.cpu.arrays import Array, new_images, pixels_of, takes
 
 # Below this many numbers, the calls from Python cost more than they save.

@@ -16,9 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from aso_ray.kernels.simd import LANES
 from aso_ray.workloads.ssl.cpu.arrays import new_images, pixels_of, takes
 from aso_ray.workloads.ssl.cpu.winograd_kernels import Plan, convolve, differentiate
-from aso_ray.workloads.tiles import LANES
 
 # Where the polynomials are evaluated, besides infinity, by the side of an output patch.
 POINTS: dict[int, list[float]] = {

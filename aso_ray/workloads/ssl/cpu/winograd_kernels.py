@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from aso_ray.workloads.compiled import inlined, parallel_kernel, routine
+from aso_ray.kernels.compiled import inlined, parallel_kernel, routine
+from aso_ray.kernels.simd import LANES, STRIP, Tile, filled_strip, load_strip, store_strip
 from aso_ray.workloads.ssl.cpu.arrays import Array
-from aso_ray.workloads.tiles import LANES, STRIP, Tile, filled_strip, load_strip, store_strip
 
 # Filters are turned this many output channels at a time.
 BLOCK = 8

@@ -1,0 +1,1 @@
+"""What everything else builds on: plans, populations, update rules, settings and errors."""

@@ -1,0 +1,63 @@
+"""Writing files: whole or not at all, and safe to open."""
+
+import csv
+import errno
+import io
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from aso_ray.core.errors import InputError, RunError
+from aso_ray.core.settings import local_path
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+PARTIAL_SUFFIX = ".partial"
+# Text that starts like a formula, and is not just a signed number.
+FORMULA = re.compile(r"\s*(?![-+][\d.]+([eE][-+]?\d+)?$)[=+@-]")
+
+
+@contextmanager
+def atomic_writer(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """`durable` also waits for the disk, so that the file survives a power cut."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that the user has named for a result. One that exists is never replaced."""
+    path = local_path(path, "--out")
+    if path.exists():
+        raise InputError(f"{path} already exists. Delete it, or choose another name")
+    if not os.access(path.absolute().parent, os.W_OK):
+        raise InputError(f"{path}: {path.parent} is not a folder that can be written to")
+    try:
+        with atomic_writer(path) as file:
+            yield file
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        raise RunError(f"{path}: the disk is full ({error.strerror})") from error
+
+
+def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    """CSV in which text stays text: an apostrophe goes before what a spreadsheet would run."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

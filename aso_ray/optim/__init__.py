@@ -1,1 +1,0 @@
-"""Update rules over flat vectors."""

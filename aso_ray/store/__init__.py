@@ -1,0 +1,1 @@
+"""A run folder: its checkpoints, metrics and predictions."""

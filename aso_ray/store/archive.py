@@ -1,0 +1,58 @@
+"""One file of named arrays and JSON notes: versioned, checksummed, and free of pickled code."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from aso_ray.core.errors import InputError, RunError
+from aso_ray.core.files import atomic_writer
+from aso_ray.core.plan import Arrays
+
+FORMAT_VERSION = 2
+# Format 1 has the notes in the header, which safetensors limits to 100 MB.
+NOTES = "/notes"
+
+
+class DamagedArchive(Exception):
+    """A file is missing, cut short or altered."""
+
+
+def write_archive(path: Path, arrays: Arrays, notes: dict[str, Any]) -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    arrays[NOTES] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
+    header = {"format": str(FORMAT_VERSION), "crc32": _checksum(arrays, "")}
+    with atomic_writer(path) as file:
+        file.write(save(arrays, header))
+
+
+def read_archive(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    try:
+        content = path.read_bytes()
+        header_end = 8 + int.from_bytes(content[:8], "little")
+        header = json.loads(content[8:header_end])["__metadata__"]
+        if int(header["format"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {header['format']}, and this aso-ray reads up to "
+                f"{FORMAT_VERSION}: upgrade it"
+            )
+        arrays = load(content)
+        if header["crc32"] != _checksum(arrays, header.get("notes", "")):
+            raise DamagedArchive(f"{path.name} fails its checksum")
+    except (FileNotFoundError, SafetensorError, KeyError, ValueError) as error:
+        raise DamagedArchive(f"{path.name} cannot be read ({error})") from error
+    except OSError as error:  # says nothing about the file, which may be whole
+        raise RunError(f"{path} cannot be read: {error.strerror}") from error
+    return arrays, json.loads(header.get("notes") or arrays.pop(NOTES).tobytes())
+
+
+def _checksum(arrays: Arrays, text: str) -> str:
+    crc = zlib.crc32(text.encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+    return f"{crc:08x}"

@@ -1,0 +1,143 @@
+"""Named columns as features: numbers as they are, categories one by one, dates as cycles."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aso_ray.core.errors import InputError
+from aso_ray.streams.tables.cells import dates
+from aso_ray.streams.tables.cells.entries import Draft, Entries
+from aso_ray.streams.tables.cells.kinds import Kind, tell_kind
+from aso_ray.streams.tables.cells.numbers import Notation, is_text
+from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.formats.source import Cells, Column, Source
+from aso_ray.streams.tables.roles import Roles
+
+MAX_KEYS = 10_000
+NOT_A_NUMBER = "is not a finite number: see data.missing_markers, data.decimal and data.categories"
+NOT_A_DATE = "is not a date or time like those above it: see data.day_first and data.categories"
+
+
+class ColumnEncoder:
+    """A column's kind is settled by the first block in which it has a value.
+
+    Where rows name their own columns there may be no end of them, so only the first `MAX_KEYS`
+    are remembered. A cell of a later one is a number if it reads as one, and otherwise a category.
+    """
+
+    def __init__(
+        self, config: TableConfig, roles: Roles, notation: Notation, draft: Draft, source: Source
+    ) -> None:
+        self._config, self._roles, self._notation = config, roles, notation
+        self._draft, self._file = draft, source.name
+        self._most = config.features or (np.inf if source.layout.names else MAX_KEYS)
+        self._ordinals: dict[str, int] = {}
+        self._kinds: dict[str, Kind] = {}
+
+    @property
+    def width(self) -> int:
+        return len(self._ordinals)
+
+    def state(self) -> dict[str, Any]:
+        return {"columns": [[name, self._kinds.get(name)] for name in self._ordinals]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        columns = [it for it in state.get("columns", []) if self._roles.is_feature(it[0])]
+        self._ordinals = {name: ordinal for ordinal, (name, _) in enumerate(columns)}
+        self._kinds = {name: kind for name, kind in columns if kind}
+        if self._config.day_first is not None:  # this table's, whatever the earlier one had
+            order: Kind = "day_first" if self._config.day_first else "month_first"
+            self._kinds |= {name: order for name, kind in columns if str(kind).endswith("_first")}
+
+    def meet(self, cells: Cells) -> None:
+        """Take note of the block's new columns."""
+        for name, column in cells.columns.items():
+            if name in self._kinds or not self._roles.is_feature(name):
+                continue
+            if name not in self._ordinals and self.width < self._most:
+                self._ordinals[name] = self.width
+            if name in self._ordinals and (kind := self._tell_kind(name, column.values)):
+                self._kinds[name] = kind
+
+    def leading_features(self, columns: int) -> list[int]:
+        """The features of the first columns, but for categories, which are not known ahead."""
+        names = [name for name in list(self._ordinals)[:columns] if name in self._kinds]
+        return [feature for name in names for feature in self._fixed_features(name)]
+
+    def encode(self, cells: Cells) -> list[Entries]:
+        self.meet(cells)
+        parts = []
+        settled = [name for name in cells.columns if name in self._kinds]
+        for name in sorted(settled, key=self._ordinals.__getitem__):
+            column, kind = cells.columns[name], self._kinds[name]
+            if kind == "category" or kind == "mixed":
+                parts.append(self._categories(name, column, mixed=kind == "mixed"))
+                continue
+            if kind == "number":
+                numbers, bad = self._notation.parse(column.values)
+                cells.reject(column, bad, f"column {name!r}", NOT_A_NUMBER)
+                arrays = [numbers]
+            else:
+                arrays = dates.cycle_values(self._moments(name, cells, column, kind), kind)
+            for feature, values in zip(self._fixed_features(name), arrays, strict=True):
+                parts.append(Entries(column.rows, feature, values))
+        if self._config.features is None and self.width >= self._most:
+            parts += self._later_keys(cells)
+        return parts
+
+    def _fixed_features(self, name: str) -> list[int]:
+        kind, ordinal = self._kinds[name], self._ordinals[name]
+        if kind == "category" or kind == "mixed":
+            return []
+        names = [name] if kind == "number" else dates.cycle_names(name, kind)
+        return [self._draft.index(ordinal, it) for it in names]
+
+    def _tell_kind(self, name: str, values: pa.Array) -> Kind | None:
+        where = f"{self._file}: column {name!r}"
+        if not is_text(values) and not pa.types.is_primitive(values.type):
+            raise InputError(f"{where} holds {values.type}: leave it out with data.ignore")
+        if name in self._roles.categories:
+            return "category"
+        return tell_kind(values, self._notation, self._config.day_first, where)
+
+    def _moments(self, name: str, cells: Cells, column: Column, kind: dates.DateKind) -> np.ndarray:
+        text = column.values.cast(pa.string())
+        seconds = dates.parse_moments(text, kind)
+        bad = np.isnan(seconds)
+        numbers, is_word = self._notation.parse(text.filter(bad))
+        bad[bad] = is_word | ~np.isnan(numbers)  # The others are missing.
+        cells.reject(column, bad, f"column {name!r}", NOT_A_DATE)
+        return seconds
+
+    def _categories(self, name: str, column: Column, mixed: bool) -> Entries:
+        encoded = column.values.cast(pa.string()).fill_null("").dictionary_encode()
+        spellings, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        features, values = np.zeros(len(spellings), np.int64), np.full(len(spellings), np.nan)
+        for code, cell in enumerate(spellings):
+            if not self._notation.is_missing_text(cell):
+                number = self._notation.fraction(cell) if mixed else None
+                category, values[code] = (cell, 1.0) if number is None else (None, number)
+                features[code] = self._draft.index(self._ordinals[name], name, category)
+        return Entries(column.rows, features[codes], values[codes], is_category=True)
+
+    def _later_keys(self, cells: Cells) -> list[Entries]:
+        """All at once, since a block may bring as many keys as it has rows."""
+        later = {
+            name: cells.columns[name]
+            for name in sorted(cells.columns)
+            if name not in self._ordinals and self._roles.is_feature(name)
+        }
+        if not later:
+            return []
+        names = [name for name, column in later.items() for _ in column.rows]
+        rows = np.concatenate([column.rows for column in later.values()])
+        text = pa.concat_arrays([column.values.cast(pa.string()) for column in later.values()])
+        numbers, is_word = self._notation.parse(text)
+        there = np.flatnonzero(is_word | ~np.isnan(numbers))
+        features = np.zeros(len(text), np.int64)
+        for cell in there:
+            category = text[cell].as_py() if is_word[cell] else None
+            features[cell] = self._draft.index(self.width, names[cell], category)
+        categories = Entries(rows, features, np.where(is_word, 1.0, np.nan), is_category=True)
+        return [Entries(rows, features, numbers), categories]

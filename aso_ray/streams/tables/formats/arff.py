@@ -1,0 +1,45 @@
+"""Weka's ARFF: declared attributes above comma-separated rows."""
+
+import re
+
+from aso_ray.core.errors import InputError
+from aso_ray.streams.tables.formats.delimited import DelimitedSource
+from aso_ray.streams.tables.formats.dialect import Dialect
+from aso_ray.streams.tables.formats.text import Chunk, TextFile
+
+_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'(.+?)'|"(.+?)"|([^\s{]+))\s*(\S.*)""", re.I)
+_DATA = re.compile(rb"^[ \t]*@data\b", re.I | re.M)
+
+
+class ArffSource(DelimitedSource):
+    def _is_regular(self, data: bytes) -> bool:
+        return super()._is_regular(data) and not any(mark in data for mark in b"%{\\")
+
+    def _lines(self, chunk: Chunk, faults: dict[int, str]) -> list[str]:
+        lines = chunk.lines(faults)
+        for index, line in enumerate(lines):
+            opening = line.lstrip()[:1]
+            if opening == "{":
+                faults[chunk.lines_before + index + 1] = "sparse ARFF is not read: save as LIBSVM"
+            if opening in ("%", "{"):
+                lines[index] = ""
+        return lines
+
+
+def open_arff(file: TextFile) -> ArffSource:
+    while not (marker := _DATA.search(file.chunk.data)):
+        if not file.extend_head():
+            raise InputError(f"{file.name}: has no @data line")
+    header = Chunk(file.chunk.data[: marker.start()], 0, 0).lines({})
+    types: dict[str, str] = {}
+    for number, line in enumerate(header, 1):
+        if line.lstrip().lower().startswith("@attribute"):
+            found = _ATTRIBUTE.match(line)
+            if not found or (name := found[1] or found[2] or found[3]) in types:
+                raise InputError(f"{file.name}, line {number}: expected a new name and a type")
+            types[name] = found[4]
+    first_quote = re.search(rb"""(?:^|,)\s*(['"])""", file.chunk.data[marker.end() :], re.M)
+    quote = first_quote[1].decode() if first_quote else "'"
+    dialect = Dialect(",", tuple(types), len(header) + 1, quote=quote, escape="\\")
+    nominal = frozenset(name for name, declared in types.items() if declared.startswith("{"))
+    return ArffSource(file, dialect, nominal)

@@ -1,1 +1,0 @@
-"""Online deep learning on tables. `workload.OdlWorkload` is the way in."""

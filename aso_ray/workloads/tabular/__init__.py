@@ -1,0 +1,1 @@
+"""Online learning on tables: the workload `odl`."""

@@ -1,0 +1,69 @@
+"""Reads a tabular learner's state of format 1, which held each record as raw bytes.
+
+These layouts are frozen: they describe files, and not the records of today.
+"""
+
+import numpy as np
+
+from aso_ray.core.plan import Arrays
+from aso_ray.workloads.tabular.arrays import by_field, prefixed
+
+_GUESS = "model:f8 majority:f8 last_label:f8"
+_FILTER = "inputs:i8 coupled:i8 prior:f8 drift:f8 noise:f8"
+LAYOUTS = {
+    "desk.task": "regression:? absent_is_zero:? outputs:i8 features:i8 rows:i8 lessons:i8 "
+    "label_mean:f8 label_variance:f8",
+    "desk.features": "count:i8 average:f8 variance:f8 graded:? last:f8 moves:i8 median:f8 "
+    "deviation:f8",
+    "desk.guesses": _GUESS,
+    "desk.tally.totals": "scored:i8 misses:f8 recent_miss:f8 log_loss:f8 majority_misses:f8 "
+    "last_label_misses:f8",
+    "desk.tally.baselines": _GUESS,
+    "layers": "units:i8 tiles:i8 output:i8 source:i8 source_tiles:i8 bias:i8 head:i8 "
+    "first_input:i8 end_input:i8",
+    "stack.encoder.assigned": "inputs:i8",
+    "stack.history.evidence": "agreement:f8 chance:f8 dependent:?",
+    "stack.history.motions": "count:i8 last:f8 squared_change:f8",
+    "stack.steady.state": _FILTER,
+    "stack.agile.state": _FILTER,
+    "stack.mixer.state": _FILTER,
+    "stack.drift": "calm:i8 usual_miss:f8 miss_variance:f8 last_shock:f8 persistence:f8 "
+    "excess:f8 excess_lessons:i8 alarms:i8",
+    "stack.replay.cursor": "kept:i8 oldest:i8 end:i8",
+    "stack.replay.lessons": "start:i8 length:i8 label:f8",
+}
+CAPACITY = "features", "outputs", "inputs", "width", "replayed"
+# The range of the values was not kept. It is taken as this many standard deviations either way.
+HALF_RANGE = 3.0
+
+
+def migrated(state: Arrays) -> Arrays:
+    """The state by field name. One of a later format comes back as it is."""
+    if "desk.task" not in state:
+        return state
+    state = by_field({name: _records(name, array) for name, array in state.items()})
+    sizes = dict(zip(CAPACITY, state.pop("capacity"), strict=True))
+    sizes["seats"] = len(state["desk.arrivals"])
+    state |= {f"capacity.{name}": np.array([size]) for name, size in sizes.items()}
+    state |= _moments(
+        "desk.features.", *(state[f"desk.features.{it}"] for it in ("count", "average", "variance"))
+    )
+    if state["desk.task.regression"][0]:
+        labels = [state[f"desk.task.{it}"] for it in ("lessons", "label_mean", "label_variance")]
+        state |= _moments("desk.label_moments.", *labels)
+        released = state["desk.tally.released"] = state["desk.tally.released"].copy()
+        released[0] = labels[0][0]
+    return state
+
+
+def _records(name: str, array: np.ndarray) -> np.ndarray:
+    if name not in LAYOUTS:
+        return array
+    layout = np.dtype([tuple(field.split(":")) for field in LAYOUTS[name].split()], align=True)
+    return np.ascontiguousarray(array).view(layout).reshape(len(array))
+
+
+def _moments(prefix: str, count: np.ndarray, average: np.ndarray, variance: np.ndarray) -> Arrays:
+    reach = HALF_RANGE * np.sqrt(variance)
+    fields = {"count": count, "weight": count, "average": average, "variance": variance}
+    return prefixed(prefix, fields | {"low": average - reach, "high": average + reach})

@@ -1,0 +1,1 @@
+"""The networks of Valkanas et al., as Numba kernels."""

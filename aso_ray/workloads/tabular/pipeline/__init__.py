@@ -1,0 +1,1 @@
+"""What happens to a row whatever the model."""

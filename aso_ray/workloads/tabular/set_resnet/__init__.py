@@ -1,0 +1,1 @@
+"""A residual network on a set of features, in torch."""
