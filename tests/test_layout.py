@@ -2,7 +2,10 @@
 
 import ast
 import re
+import sys
+import tomllib
 from collections import Counter
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import aso_ray
@@ -50,6 +53,16 @@ def test_generic_code_knows_no_workload():
         users = importers(f"aso_ray.workloads.{name}")
         assert {layer_of(path) for path in users} <= {"workloads", "api", "river"}
         assert {path.parts[1] for path in users if layer_of(path) == "workloads"} == {name}
+
+
+def test_all_that_is_imported_is_declared():
+    project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
+    needs = [*project["dependencies"], *project["optional-dependencies"]["river"]]
+    declared = {re.match(r"[\w-]+", need)[0] for need in needs}
+    imported = {name.partition(".")[0] for text in MODULES.values() for name in imports(text)}
+    homes = packages_distributions()
+    outside = imported - sys.stdlib_module_names - {"aso_ray"}
+    assert {homes[name][0].lower().replace("_", "-") for name in outside} == declared
 
 
 def test_no_folder_is_crowded():
