@@ -50,4 +50,4 @@ def test_air_quality(tables):
     rows = stream.read(10**6)
     assert (len(rows), rows.labels[0], rows.values[8]) == (9357, 0.7578, 2.6)
     assert rows.values.min() > -200
-    assert not rows.is_category.any()
+    assert all(feature.category is None for feature in stream.vocabulary.features)

@@ -24,7 +24,6 @@ def test_slicing_taking_and_joining_agree(tables):
     for chosen, block in [(picked, rows.take(picked)), (range(7, 19), rows[7:19]), ([], rows[9:3])]:
         expected = Rows.concatenate([singles[row] for row in chosen])
         assert tables.arrays(block) == tables.arrays(expected)
-        assert block.is_category.tolist() == expected.is_category.tolist()
         assert block.ids.tolist() == list(chosen)
 
 
@@ -38,7 +37,6 @@ def test_plain_rows_are_encoded_as_a_file_is(tables):
     vocabulary = Vocabulary("classification")
     encoded = vocabulary.encode(records, [it.pop("kind") for it in records])
     assert tables.arrays(encoded) == tables.arrays(rows)
-    assert encoded.is_category.tolist() == rows.is_category.tolist()
     saved = json.loads(json.dumps(vocabulary.to_json()))
     restored = Vocabulary("classification")
     restored.extend(saved)

@@ -36,9 +36,7 @@ def as_rows(table, labels, ids=None):
     values = table[present]
     labels = np.array(labels, float)
     ids = None if ids is None else np.array(ids)
-    return Rows(
-        first_entries(present.sum(1)), features, values, np.zeros(len(values), bool), labels, ids
-    )
+    return Rows(first_entries(present.sum(1)), features, values, labels, ids)
 
 
 def haphazard(count, regression=False, seed=0):

@@ -24,8 +24,6 @@ class Rows:
     """int32[entries]: the feature's index, given in order of first appearance in the stream."""
     values: np.ndarray
     """float64[entries], all finite."""
-    is_category: np.ndarray
-    """bool[entries]: the entry is a category's 1, which needs no scaling."""
     labels: np.ndarray
     """float64[rows]: a class index in order of first appearance, or the number; NaN for none."""
     ids: np.ndarray | None = None
@@ -33,8 +31,7 @@ class Rows:
 
     @staticmethod
     def empty() -> "Rows":
-        entries = np.empty(0, np.int32), np.empty(0, np.float64), np.empty(0, np.bool_)
-        return Rows(np.zeros(1, np.int64), *entries, np.empty(0))
+        return Rows(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0), np.empty(0))
 
     @staticmethod
     def concatenate(blocks: Sequence["Rows"]) -> "Rows":
@@ -46,7 +43,6 @@ class Rows:
             first_entries(np.concatenate([block.sizes for block in blocks])),
             np.concatenate([block.features for block in blocks]),
             np.concatenate([block.values for block in blocks]),
-            np.concatenate([block.is_category for block in blocks]),
             np.concatenate([block.labels for block in blocks]),
             np.concatenate(ids) if ids else None,
         )
@@ -83,14 +79,9 @@ class Rows:
     def _select(
         self, rows: slice | np.ndarray, entries: slice | np.ndarray, first_entry: np.ndarray
     ) -> "Rows":
-        return Rows(
-            first_entry,
-            self.features[entries],
-            self.values[entries],
-            self.is_category[entries],
-            self.labels[rows],
-            None if self.ids is None else self.ids[rows],
-        )
+        ids = None if self.ids is None else self.ids[rows]
+        features, values = self.features[entries], self.values[entries]
+        return Rows(first_entry, features, values, self.labels[rows], ids)
 
 
 def first_entries(sizes: np.ndarray) -> np.ndarray:

@@ -57,7 +57,6 @@ class Vocabulary:
         self._feature_indices: dict[tuple[str, str | None], int] = {}
         self._class_indices: dict[str, int] = {}
         self._category_counts: Counter[str] = Counter()
-        self._is_category = bytearray()
         self._values = ValueReader()
         self._number_columns: dict[Any, int] = {}
         """A short cut from a plain row's keys, as they are, to their features."""
@@ -151,7 +150,6 @@ class Vocabulary:
             np.array(first_entry, np.int64),
             np.array(features, np.int32),
             np.array(values, np.float64),
-            np.frombuffer(self._is_category, np.bool_)[features],
             np.array([self.label_number(label) for label in labels], np.float64),
         )
 
@@ -221,7 +219,6 @@ class Vocabulary:
         self.shares_slots |= feature.column.startswith(SHARED)
         self._feature_indices[feature] = len(self.features)
         self.features.append(feature)
-        self._is_category.append(feature.category is not None)
         return len(self.features) - 1
 
     def _add_class(self, label: Label) -> int:

@@ -119,7 +119,7 @@ class ColumnEncoder:
                 number = self._notation.fraction(cell) if mixed else None
                 category, values[code] = (cell, 1.0) if number is None else (None, number)
                 features[code] = self._draft.index(self._ordinals[name], name, category)
-        return Entries(column.rows, features[codes], values[codes], is_category=True)
+        return Entries(column.rows, features[codes], values[codes])
 
     def _later_keys(self, cells: Cells) -> list[Entries]:
         """All at once, since a block may bring as many keys as it has rows."""
@@ -139,5 +139,5 @@ class ColumnEncoder:
         for cell in there:
             category = text[cell].as_py() if is_word[cell] else None
             features[cell] = self._draft.index(self.width, names[cell], category)
-        categories = Entries(rows, features, np.where(is_word, 1.0, np.nan), is_category=True)
-        return [Entries(rows, features, numbers), categories]
+        ones = np.where(is_word, 1.0, np.nan)
+        return [Entries(rows, features, numbers), Entries(rows, features, ones)]

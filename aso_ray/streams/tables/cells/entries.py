@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numba import boolean, float64, int32, int64, types, void
+from numba import float64, int32, int64, types, void
 
 from aso_ray.kernels.jit import jit
 from aso_ray.streams.tables.rows import Rows
@@ -53,7 +53,6 @@ class Entries(NamedTuple):
     rows: np.ndarray
     features: np.ndarray | int
     values: np.ndarray
-    is_category: bool = False
 
 
 def assemble(parts: list[Entries], labels: np.ndarray, ids: np.ndarray | None) -> Rows:
@@ -62,16 +61,15 @@ def assemble(parts: list[Entries], labels: np.ndarray, ids: np.ndarray | None) -
     for part in parts:
         _count(part.rows, part.values, first_entry[1:])
     np.cumsum(first_entry, out=first_entry)
-    entries = [np.empty(first_entry[-1], kind) for kind in (np.int32, np.float64, np.bool_)]
+    features, values = np.empty(first_entry[-1], np.int32), np.empty(first_entry[-1])
     free = first_entry[:-1].copy()
-    for rows, features, values, is_category in parts:
-        _scatter(rows, np.atleast_1d(features), values, is_category, free, *entries)
-    return Rows(first_entry, entries[0], entries[1], entries[2], labels, ids)
+    for part in parts:
+        _scatter(part.rows, np.atleast_1d(part.features), part.values, free, features, values)
+    return Rows(first_entry, features, values, labels, ids)
 
 
 # With signatures, the kernels are loaded at start-up, once for Arrow's read-only arrays and ours.
 _INTS, _FLOATS = (types.Array(kind, 1, "C", readonly=True) for kind in (int64, float64))
-_ENTRIES = int32[::1], float64[::1], boolean[::1]
 
 
 @jit(void(_INTS, _FLOATS, int64[::1]), nogil=True)
@@ -80,16 +78,14 @@ def _count(rows: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> None:
         sizes[rows[cell]] += not np.isnan(values[cell])
 
 
-@jit(void(_INTS, _INTS, _FLOATS, boolean, int64[::1], *_ENTRIES), nogil=True)
+@jit(void(_INTS, _INTS, _FLOATS, int64[::1], int32[::1], float64[::1]), nogil=True)
 def _scatter(
     rows: np.ndarray,
     features: np.ndarray,
     values: np.ndarray,
-    is_category: bool,
     free: np.ndarray,
     out_features: np.ndarray,
     out_values: np.ndarray,
-    out_is_category: np.ndarray,
 ) -> None:
     """`features` holds one index for each cell, or one for all."""
     for cell in range(len(rows)):
@@ -98,4 +94,3 @@ def _scatter(
             free[rows[cell]] += 1
             out_features[entry] = features[min(cell, len(features) - 1)]
             out_values[entry] = values[cell]
-            out_is_category[entry] = is_category

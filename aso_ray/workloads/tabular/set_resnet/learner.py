@@ -85,13 +85,7 @@ class ResnetLearner(TableLearner, TorchLearner):
 
     def warm_up(self) -> None:
         twin = ResnetLearner(self.config, self.problem, self.setup._replace(slots=1))
-        row = Rows(
-            np.arange(2),
-            np.zeros(1, np.int32),
-            np.ones(1, np.float32),
-            np.ones(1, bool),
-            np.zeros(1),
-        )
+        row = Rows(np.arange(2), np.zeros(1, np.int32), np.ones(1, np.float32), np.zeros(1))
         twin.ingest(row, np.zeros(1, np.int64))
 
     def _labelled(self, slots: Ints) -> Ints:
