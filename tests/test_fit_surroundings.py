@@ -15,7 +15,7 @@ from aso_ray.workloads.custom import tensors
 from tests import own_models
 from tests.own_models import EXACT, outcome, pairs, plain_loop, small, squared
 from tests.runs.test_checkpoints import rewind
-from tests.support import train
+from tests.support import numbered_frames, train, write_video
 
 SGD = {"method.name": "sgd", "cluster.gpus_per_actor": 0}
 # Each step is tried and scored, and its batch is that of `sgd`.
@@ -132,6 +132,8 @@ def test_the_callers_generators_and_settings_are_kept(tmp_path, request):
     assert process_state() == before
     train("demo", tmp_path / "run", "max_samples=32", "evaluate.times=1")
     aso_ray.probe(tmp_path / "run")
+    video = write_video(tmp_path / "clip.mp4", numbered_frames(3))
+    aso_ray.embed(tmp_path / "run", video, tmp_path / "features.csv")
     aso_ray.export(tmp_path / "run", tmp_path / "backbone.pt")
     assert process_state() == before
 
