@@ -138,3 +138,12 @@ def test_inputs_past_those_drawn_one_by_one_start_as_random():
     rows = net.weights[-2000:]
     assert rows.std() == pytest.approx(0.1, rel=0.1)
     assert np.abs(np.corrcoef(rows)[np.triu_indices(2000, 1)]).mean() < 0.11
+
+
+def test_the_echo_does_not_swell_on_a_steady_trend(random):
+    steps, noise = np.arange(60_000), random.standard_normal((60_000, 3))
+    labels = steps + noise[:, 0]
+    said = teach(
+        learner_of("stack", regression=True), as_rows(np.column_stack([noise, steps]), labels)
+    )
+    assert np.abs(said - labels).max() < 100

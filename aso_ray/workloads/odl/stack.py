@@ -47,6 +47,8 @@ from aso_ray.workloads.odl.task import clipped, link, standardized, wanted
 
 RATE = 0.005
 ECHO_DECAY = 0.8
+# The echo hears itself. In a regression, under a weight of -1, it would swell without end.
+LEAST_ECHO_WEIGHT = -0.9
 
 # The mixer's experts, and the weights that they start with.
 EXPERTS = {
@@ -170,6 +172,9 @@ def absorb(stack: Stack, net: Network, desk: Desk, seat: int) -> None:
     if watch(stack.drift, miss):
         reopen(stack.mixer, task.rows - desk.arrivals[seat])
     update_mixer(stack.mixer, task, stack.opinions[seat], lesson.label)
+    if task.regression:
+        stack.mixer.weights[ECHO] = max(stack.mixer.weights[ECHO], LEAST_ECHO_WEIGHT)
+        stack.echo[0] = clipped(stack.echo[0], LARGEST_SCORE)
     if desk.label_moments.restarted:
         _restart(stack)
     linear = without_knots(stack.encoder, lesson, stack.scratch.linear)
