@@ -47,7 +47,10 @@ def restore(arrays: Arrays, saved: Arrays) -> None:
 def fill(targets: dict[str, Any], sources: dict[str, Any]) -> None:
     """Copy each source into the leading corner of the target of its name: arrays or tensors."""
     for name, target in targets.items():
-        target[tuple(map(slice, sources[name].shape))] = sources[name]
+        source = sources[name]
+        if getattr(target.dtype, "names", None):  # NumPy would copy records field by field.
+            target, source = target.view(np.uint8), source.view(np.uint8)
+        target[tuple(map(slice, source.shape))] = source
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

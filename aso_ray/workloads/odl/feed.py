@@ -132,6 +132,7 @@ class CompiledFeed(Feed):
         self._keys: list[int] = []
         self._seat = np.full(1, self._seating.free_seat())
         self._held: Row | None = None
+        self._plain: list[int] = []
         self._make_room(0)
 
     def learn_many(self, rows: Iterable[Row], labels: Iterable[Any]) -> None:
@@ -179,7 +180,8 @@ class CompiledFeed(Feed):
         """Whether each value made an entry. A date makes several, so a count is not enough."""
         if len(features) != len(row):
             return False
-        if PLAIN_NUMBERS.issuperset(map(type, row.values())):
+        if features is self._plain or PLAIN_NUMBERS.issuperset(map(type, row.values())):
+            self._plain = features  # The vocabulary gives the same list for the next such row.
             return True
         names = self.vocabulary.features
         numbers = sum(names[index].category is None for index in features)

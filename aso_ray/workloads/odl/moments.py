@@ -96,15 +96,17 @@ def forget_outliers(moments: Record, value: float, repeat: float) -> None:
     """
     last, moments.run_last = moments.run_last, value
     low, high = min(moments.run_low, value), max(moments.run_high, value)
-    absurd = high - low > ABSURD * (moments.run_high - moments.run_low) > 0
+    # No CPU could predict most of these conditions, so they are kept out of branches.
+    span = moments.run_high - moments.run_low
+    absurd = (high - low > ABSURD * span) & (span > 0)
     if absurd and moments.run_low <= last <= moments.run_high:
         return  # Or scattered outliers could keep any run from getting long.
-    if absurd or NARROW * (high - low) >= moments.high - moments.low:
-        moments.run_low = moments.run_high = value
-        moments.run_start, moments.run_moves = moments.count, 0.0
+    ended = absurd | (NARROW * (high - low) >= moments.high - moments.low)
+    moments.run_low, moments.run_high = value if ended else low, value if ended else high
+    moments.run_start = moments.count if ended else moments.run_start
+    moments.run_moves = (moments.run_moves + max(value != last, repeat)) * (not ended)
+    if moments.run_moves < PATIENCE:
         return
-    moments.run_low, moments.run_high = low, high
-    moments.run_moves += 1.0 if value != last else repeat
     most = 2 * (moments.count - moments.run_start) >= moments.count - moments.widened
     if most and moments.run_moves >= PATIENCE * PATIENCE_GROWTH**moments.restarts:
         moments.low, moments.high, moments.weight = low, high, RESTART_WEIGHT
