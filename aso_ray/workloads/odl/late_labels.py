@@ -66,6 +66,10 @@ class MatchById:
         self._expired = self._unmatched = 0
 
     def schedule(self, rows: Rows) -> Schedule:
+        if rows.ids is None and not self._delayed:  # No row stays, so one seat serves all.
+            seated = np.full(len(rows), self.free_seat())
+            answered = np.where(np.isnan(rows.labels), NO_SEAT, seated)
+            return Schedule(seated, answered, answered)
         names = [NO_ID] * len(rows) if rows.ids is None else rows.ids.tolist()
         labelled = (~np.isnan(rows.labels)).tolist()
         seats = list(map(self._place, names, labelled, rows.sizes.tolist()))

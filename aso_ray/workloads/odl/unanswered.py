@@ -8,7 +8,9 @@ from aso_ray.streams.tables.vocabulary import Row
 
 
 def fingerprint(row: Row) -> int:
-    return hash_id(sorted(map(repr, row.items())))
+    """The same in any process, unlike `hash`. A float's decimal digits are slow to work out."""
+    cells = [f"{key}={it.hex() if isinstance(it, float) else it}" for key, it in row.items()]
+    return hash_id("\0".join(sorted(cells)))
 
 
 class Unanswered:
