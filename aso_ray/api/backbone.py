@@ -31,7 +31,7 @@ from aso_ray.streams.video.stream import FrameStream
 from aso_ray.training.saved import SavedRun
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.evaluation import CALIBRATION_FRAMES, Evaluation, calibration_frames
-from aso_ray.workloads.ssl.supplied import FROZEN, BackboneLearner
+from aso_ray.workloads.ssl.learner import FROZEN, SslLearner
 from aso_ray.workloads.ssl.weights import with_classifier
 
 log = logging.getLogger(__name__)
@@ -110,13 +110,11 @@ class _SavedBackbone(SavedRun):
         self._as_stored = FROZEN not in self.checkpoint.parts["learner"]
 
     @cached_property
-    def learner(self) -> BackboneLearner:
+    def learner(self) -> SslLearner:
         # Of the run's share of a cluster, only keeping off the GPU applies to this machine.
         on_gpu = self.config.training.cluster.gpus_per_actor != 0
         layout = local_layout(ClusterConfig(), uses_gpu=on_gpu)
-        learner = BackboneLearner(
-            self.task, LearnerSetup(Rule(0), 0, layout.device, layout.threads)
-        )
+        learner = SslLearner(self.task, LearnerSetup(Rule(0), 0, layout.device, layout.threads))
         learner.continue_from(self.checkpoint.parts["learner"])
         learner.calibrate(self._training_frames())
         return learner

@@ -88,7 +88,7 @@ class Workload(ABC):
     inherited_keys: ClassVar[tuple[str, ...]] = ()
     """Those that `--from` takes over, unless they are given."""
     mendable_keys: ClassVar[tuple[str, ...]] = ()
-    """Those that a resumed run may change, to get past bad data."""
+    """Those that a resumed run may change, since the model means the same under either value."""
 
     def __init__(self, config: WorkloadConfig, earlier: Position | None = None) -> None:
         """`earlier` is the position in the checkpoint that the model comes from, if any: the run's

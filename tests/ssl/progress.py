@@ -1,17 +1,24 @@
-"""Whether a video run learned anything."""
+"""Building an objective, and telling whether a video run learned anything."""
 
 from contextlib import closing
 
 import numpy as np
 
+import aso_ray
 from aso_ray.core.learner import LearnerSetup
 from aso_ray.core.plan import Updates
 from aso_ray.core.rules import Rule
 from aso_ray.training.saved import SavedRun
+from aso_ray.workloads.ssl.models import build_backbone
 from aso_ray.workloads.ssl.workload import SslWorkload
 
 # One frame of each clip: on near copies, a method without a memory learns nothing that lasts.
 UNRELATED_FRAMES = ["data.generated=50", "data.stride=48"]
+
+
+def objective(*overrides, size=32):
+    config = aso_ray.load_config("video", ["data.generated=1", *overrides]).task
+    return config.loss.build(*build_backbone(config.model.name, size), config.model)
 
 
 def losses_before_and_after(run):

@@ -14,7 +14,8 @@ from aso_ray.methods.fifo import draw_batches
 from aso_ray.store.archive import read_archive
 from aso_ray.store.checkpoints import saved_states
 from aso_ray.workloads.ssl.augment import Renderer, draw
-from aso_ray.workloads.ssl.models import Encoder
+from aso_ray.workloads.ssl.cpu.banded import banded_product
+from aso_ray.workloads.ssl.models import build_backbone
 from aso_ray.workloads.ssl.workload import SslWorkload
 from tests.support import TINY_SSL, train, untimed_metrics
 
@@ -25,9 +26,12 @@ SETTINGS += [f"method.kappa_max={KAPPA_MAX}"]
 
 def literal_aso(config):
     torch.manual_seed(config.seed)
-    model = Encoder(config.model, config.augment.size)
+    model = config.loss.build(*build_backbone(config.model.name, 16), config.model)
     optimiser = torch.optim.SGD(model.parameters(), lr=RATE, momentum=0.9)
-    criterion, renderer = NTXentLoss(temperature=0.2), Renderer(16, torch.from_numpy)
+    criterion, renderer = (
+        NTXentLoss(temperature=0.2),
+        Renderer(16, torch.from_numpy, banded_product),
+    )
     stream, buffer = SslWorkload(config).open_stream(), deque(maxlen=SIZE * KAPPA_MAX)
     window, history = list(range(1, WIDTH + 1)), []
 

@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 from aso_ray.workloads.ssl import augment
-from aso_ray.workloads.ssl.config import AugmentConfig, ModelConfig
+from aso_ray.workloads.ssl.config import AugmentConfig
 from aso_ray.workloads.ssl.cpu import norm, winograd
-from aso_ray.workloads.ssl.cpu.banded import dense_product, transposed_product
+from aso_ray.workloads.ssl.cpu.banded import banded_product
 from aso_ray.workloads.ssl.cpu.layers import use_compiled_layers
-from aso_ray.workloads.ssl.models import Encoder, build_backbone, torchvision_model
+from aso_ray.workloads.ssl.models import build_backbone, torchvision_model
 from aso_ray.workloads.torch_state import torch_settings
+from tests.ssl.progress import objective
+from tests.support import train, untimed_metrics
 
 CHANNELS = st.sampled_from([64, 128, 192])
 
@@ -83,14 +85,13 @@ def test_a_banded_product_is_the_dense_one(sizes, count, views):
     torch.manual_seed(0)
     left = torch.randn(count * views, *sizes[:2]).triu(-2).tril(2)
     right = torch.randint(256, (count, *sizes[1:]), dtype=torch.uint8)
-    assert_near(transposed_product(left, right), dense_product(left, right))
+    assert_near(banded_product(left, right), augment.transposed_product(left, right))
 
 
-def test_views_are_the_same_by_the_gpus_products(monkeypatch):
+def test_views_are_the_same_by_the_gpus_products():
     frames = torch.randint(256, (3, 20, 30, 3), dtype=torch.uint8)
     draws = augment.draw(AugmentConfig(blur=0.5), 6, 20, 30, key=0)
-    banded = augment.Renderer(16, torch.from_numpy).render(frames, draws)
-    monkeypatch.setattr(augment, "transposed_product", dense_product)
+    banded = augment.Renderer(16, torch.from_numpy, banded_product).render(frames, draws)
     assert_near(banded, augment.Renderer(16, torch.from_numpy).render(frames, draws))
 
 
@@ -106,8 +107,18 @@ def test_a_compiled_resnet_is_torchvisions():
 
 
 def test_a_diverged_model_gives_nan_and_no_warning(recwarn):
-    model = Encoder(ModelConfig(), 32)
+    model = objective().to(memory_format=torch.channels_last)
     use_compiled_layers(model.backbone)
     model(torch.full((32, 3, 32, 32), torch.inf)).sum().backward()
     assert model.backbone.conv1.weight.grad.isnan().all()
     assert not recwarn.list
+
+
+def test_a_key_turns_the_compiled_layers_off(tmp_path, monkeypatch):
+    settings = "model.name=resnet18", "method.name=sgd", "max_samples=8"
+    train("demo", tmp_path / "on", *settings)
+    for name in ("use_compiled_layers", "banded_product"):
+        monkeypatch.delattr(f"aso_ray.workloads.ssl.learner.{name}")
+    train("demo", tmp_path / "off", *settings, "compiled_layers=false")
+    [on], [off] = (untimed_metrics(tmp_path / name) for name in ("on", "off"))
+    assert off["train/loss"] == pytest.approx(on["train/loss"], rel=1e-3)

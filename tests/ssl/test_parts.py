@@ -9,19 +9,23 @@ from torchvision.transforms.v2 import functional as reference
 from aso_ray.core.errors import InputError
 from aso_ray.workloads.ssl import probes
 from aso_ray.workloads.ssl.augment import MEAN, STD, Renderer, centre_square, draw
-from aso_ray.workloads.ssl.config import AugmentConfig, ModelConfig
-from aso_ray.workloads.ssl.losses import barlow_twins, simclr
-from aso_ray.workloads.ssl.models import Encoder
+from aso_ray.workloads.ssl.config import AugmentConfig
+from aso_ray.workloads.ssl.cpu.banded import banded_product
+from tests.ssl.progress import objective
 
 FRAMES = torch.randint(60, 160, (3, 32, 32, 3), generator=torch.Generator().manual_seed(0)).byte()
+SMALL = "model.name=small_cnn"
 IMAGES = FRAMES.permute(0, 3, 1, 2) / 255
 
 
 @pytest.mark.parametrize(
     ("ours", "lightlys"),
     [
-        (lambda z: simclr(z, 0.2), NTXentLoss(temperature=0.2)),
-        (lambda z: barlow_twins(z, 0.01), BarlowTwinsLoss(lambda_param=0.01)),
+        (objective(SMALL).loss, NTXentLoss(temperature=0.2)),
+        (
+            objective(SMALL, "loss.name=barlow_twins", "loss.redundancy_weight=0.01").loss,
+            BarlowTwinsLoss(lambda_param=0.01),
+        ),
     ],
     ids=["simclr", "barlow_twins"],
 )
@@ -37,7 +41,7 @@ def test_losses_and_their_gradients_match_lightlys(ours, lightlys, frames, width
 
 def render(size=32, **changes):
     draws = centre_square(3, 32, 32)._replace(**{k: np.full(3, v) for k, v in changes.items()})
-    views = Renderer(size, torch.from_numpy).render(FRAMES, draws)
+    views = Renderer(size, torch.from_numpy, banded_product).render(FRAMES, draws)
     return views * torch.tensor(STD)[:, None, None] + torch.tensor(MEAN)[:, None, None]
 
 
@@ -78,16 +82,16 @@ def test_every_view_has_its_own_crop_inside_the_frame(height, width, key):
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "squeezenet1_1"])
 def test_torchvision_backbones_give_projections(name):
-    assert Encoder(ModelConfig(name=name, head_output=5), 32)(IMAGES).shape == (3, 5)
+    assert objective(f"model.name={name}", "model.head_output=5")(IMAGES).shape == (3, 5)
 
 
 def test_a_mistyped_backbone_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean resnet18"):
-        Encoder(ModelConfig(name="resnet_18"), 32)
+        objective("model.name=resnet_18")
 
 
 def test_the_collapse_gauge_is_zero_when_all_projections_agree():
-    model = Encoder(ModelConfig(name="small_cnn"), 32)
+    model = objective(SMALL)
     model(IMAGES)
     healthy = model.spread.item()
     model(IMAGES[:1].expand(3, -1, -1, -1))

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from aso_ray.workloads.ssl.config import AugmentConfig
-from aso_ray.workloads.ssl.cpu.banded import transposed_product
 
 # ImageNet's channel statistics, which torchvision's models expect.
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -72,9 +71,19 @@ def centre_square(views: int, height: int, width: int) -> Draws:
     return Draws(*np.tile(np.array(plain, float)[:, None], views))
 
 
+def transposed_product(left: Tensor, right: Tensor) -> Tensor:
+    """(`left` @ `right`)ᵀ in float32. Neighbours in `left` share a `right`, if there are fewer."""
+    return right.repeat_interleave(len(left) // len(right), dim=0).float().mT @ left.mT
+
+
 class Renderer:
-    def __init__(self, size: int, to_device: Callable[[np.ndarray], Tensor]) -> None:
-        self._size, self._to_device = size, to_device
+    def __init__(
+        self,
+        size: int,
+        to_device: Callable[[np.ndarray], Tensor],
+        product: Callable[[Tensor, Tensor], Tensor] = transposed_product,
+    ) -> None:
+        self._size, self._to_device, self._product = size, to_device, product
         self._centres = to_device(np.arange(size, dtype=np.float32) + 0.5)
         self._luma = to_device(TO_YIQ[0].astype(np.float32))
         mean, std = np.array([MEAN, STD], np.float32)
@@ -94,13 +103,13 @@ class Renderer:
         columns = self._resampling(left, crop_width, width)
         if draws.blur.any():
             smoothing = self._smoothing(blur)
-            rows, columns = (transposed_product(smoothing, each).mT for each in (rows, columns))
+            rows, columns = (self._product(smoothing, each).mT for each in (rows, columns))
 
         # Each product works on the first axis and makes it the last: rows, columns, then colours.
-        pixels = transposed_product(rows, frames.reshape(count, height, 3 * width))
-        planes = transposed_product(columns, pixels.view(views, width, -1)).view(views, 3, -1)
+        pixels = self._product(rows, frames.reshape(count, height, 3 * width))
+        planes = self._product(columns, pixels.view(views, width, -1)).view(views, 3, -1)
         grey = planes.mean(dim=2) @ self._luma
-        pixels = transposed_product(mixing.view(views, 3, 3), planes)
+        pixels = self._product(mixing.view(views, 3, 3), planes)
         lines = pixels.view(views, size, 3 * size).add_((lift[:, 0] * grey)[:, None, None])
         lines.clamp_(0, 255).mul_(self._gain).add_(self._shift)
         return lines.view(views, size, size, 3).permute(0, 3, 1, 2)

@@ -1,13 +1,20 @@
-"""The settings of a self-supervised run. Free of torch, which the driver need not import."""
+"""The settings of a self-supervised run."""
 
+from abc import abstractmethod
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
+from aso_ray.core.registry import Registry
 from aso_ray.core.settings import Settings, UserPath
 from aso_ray.streams.video.dataset import LARGEST_SIDE, VideoConfig
 from aso_ray.workloads.base import WorkloadConfig
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from aso_ray.workloads.ssl.objectives.base import Objective
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -24,21 +31,14 @@ class ModelConfig(Settings):
     """The size of the projections that the loss compares."""
 
 
-class SimClrConfig(Settings):
-    name: Literal["simclr"]
-    """The contrastive loss of Chen et al. (2020)."""
-    temperature: PositiveFloat = 0.2
-    """Divides the cosine similarities."""
+class ObjectiveConfig(Settings):
+    """The section `loss`. A subclass has a `name` and its keys, and goes into OBJECTIVES."""
+
+    @abstractmethod
+    def build(self, backbone: "nn.Module", features: int, model: ModelConfig) -> "Objective": ...
 
 
-class BarlowTwinsConfig(Settings):
-    name: Literal["barlow_twins"]
-    """The redundancy-reducing loss of Zbontar et al. (2021)."""
-    redundancy_weight: PositiveFloat = 5e-3
-    """λ, the weight of the off-diagonal terms."""
-
-
-LossConfig = Annotated[SimClrConfig | BarlowTwinsConfig, Field(discriminator="name")]
+OBJECTIVES: Registry[ObjectiveConfig] = Registry("aso_ray.workloads.ssl.objectives")
 
 
 class AugmentConfig(Settings):
@@ -76,9 +76,11 @@ class SslConfig(WorkloadConfig):
     """New frames taken in at each step, and the size of a batch."""
     data: VideoConfig
     model: ModelConfig = ModelConfig()
-    loss: LossConfig = SimClrConfig(name="simclr")
+    loss: Annotated[ObjectiveConfig, OBJECTIVES] = Field({"name": "simclr"}, validate_default=True)
     augment: AugmentConfig = AugmentConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
+    compiled_layers: bool = True
+    """On a CPU, convolve, normalise and make views with our kernels, and not with torch's."""
 
     def in_sweep(self, shared: Path) -> Self:
         data = self.data.model_copy(update={"cache": self.data.cache or shared})

@@ -1,7 +1,6 @@
 """Measuring a backbone on fixed frames. The driver holds them, and a replica runs the model."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,9 +10,7 @@ from aso_ray.streams.video.dataset import VideoDataset
 from aso_ray.workloads.ssl import probes
 from aso_ray.workloads.ssl.config import EvaluateConfig
 from aso_ray.workloads.ssl.frame_banks import FrameBank, Order, fill_banks
-
-if TYPE_CHECKING:
-    from aso_ray.workloads.ssl.learner import SslLearner
+from aso_ray.workloads.ssl.learner import SslLearner
 
 CALIBRATION_FRAMES, CALIBRATION_CLIPS = 1024, 256
 HELDOUT_FRAMES, HELDOUT_CLIPS = 2048, 512
@@ -42,7 +39,7 @@ class Evaluation:
             _mixed(banks["calibration"], CALIBRATION_FRAMES) if calibrate_on else None
         )
 
-    def measure(self, learner: "SslLearner") -> dict[str, float]:
+    def measure(self, learner: SslLearner) -> dict[str, float]:
         """Without clips to calibrate on, the learner must have been calibrated."""
         if self._calibration is not None:
             learner.calibrate(self._calibration)
@@ -51,7 +48,7 @@ class Evaluation:
         results = {"heldout_loss": float(np.mean(losses))}
         return results | self._probe(learner) if self._probe_sides else results
 
-    def _probe(self, learner: "SslLearner") -> dict[str, float]:
+    def _probe(self, learner: SslLearner) -> dict[str, float]:
         labels = sorted({str(clip.label) for side in self._probe_sides for clip in side.clips})
         train, test = (
             probes.Examples(
@@ -91,7 +88,7 @@ def _mixed(bank: FrameBank, frames: int) -> np.ndarray:
     return np.array(bank.frames[chosen])
 
 
-def _clip_features(bank: FrameBank, learner: "SslLearner") -> np.ndarray:
+def _clip_features(bank: FrameBank, learner: SslLearner) -> np.ndarray:
     """Each clip's mean over its frames."""
     shipments = np.array_split(bank.frames, -(-bank.frames.nbytes // SHIPMENT_BYTES))
     features = np.concatenate([learner.features(np.array(part)) for part in shipments])

@@ -4,37 +4,47 @@ import copy
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.optim.swa_utils import update_bn
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from aso_ray.core.learner import LearnerSetup
 from aso_ray.core.plan import NO_SLOT, Arrays, Ints
-from aso_ray.workloads.ssl.augment import Renderer, centre_square, draw
+from aso_ray.workloads.ssl.augment import Renderer, centre_square, transposed_product
 from aso_ray.workloads.ssl.config import SslConfig
+from aso_ray.workloads.ssl.cpu.banded import banded_product
 from aso_ray.workloads.ssl.cpu.layers import use_compiled_layers
-from aso_ray.workloads.ssl.losses import build_loss
-from aso_ray.workloads.ssl.models import Encoder
+from aso_ray.workloads.ssl.models import build_backbone
+from aso_ray.workloads.ssl.objectives.base import Objective
 from aso_ray.workloads.ssl.weights import load_backbone
 from aso_ray.workloads.torch_learner import TorchLearner
 from aso_ray.workloads.torch_state import seeded
 
+FROZEN = "frozen_statistics"
+
 
 class SslLearner(TorchLearner):
-    model: Encoder
+    """Statistics taken from narrow footage cost a pretrained backbone much of its accuracy, so
+    those that came with `weights` serve in training too."""
+
+    model: Objective
 
     def __init__(
-        self, config: SslConfig, setup: LearnerSetup, backbone: Arrays | None = None
+        self, config: SslConfig, setup: LearnerSetup, weights: Arrays | None = None
     ) -> None:
+        compiled = config.compiled_layers and setup.device == "cpu"
         with seeded(config.seed):
-            model = Encoder(config.model, config.augment.size)
-        if backbone is not None:
-            load_backbone(model.backbone, backbone)
-        if setup.device == "cpu":
-            use_compiled_layers(model.backbone)
+            backbone, features = build_backbone(config.model.name, config.augment.size)
+            if weights is not None:
+                load_backbone(backbone, weights)
+            if compiled:
+                use_compiled_layers(backbone)
+            model = config.loss.build(backbone, features, config.model)
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         super().__init__(model, setup._replace(bf16=config.precision != "float32"))
         self.config = config
-        self._criterion = build_loss(config.loss)
-        self._renderer = Renderer(config.augment.size, self.to_device)
+        self._freeze_statistics(weights is not None)
+        product = banded_product if compiled else transposed_product
+        self._renderer = Renderer(config.augment.size, self.to_device, product)
         self._frame_size = config.data.height, config.data.width
         shape = setup.slots, *self._frame_size, 3
         self._buffer = torch.empty(shape, dtype=torch.uint8, device=self.device)
@@ -46,7 +56,7 @@ class SslLearner(TorchLearner):
         self._buffer.index_copy_(0, self.to_device(store), self.to_device(samples))
 
     def batch(self, slots: Ints, key: int) -> Tensor:
-        return self._two_views(self._buffer.index_select(0, self.to_device(slots)), key)
+        return self._views(self._buffer.index_select(0, self.to_device(slots)), key)
 
     def loss(self, batch: Tensor) -> Tensor:
         return self._loss_of(self.model, batch)
@@ -55,7 +65,7 @@ class SslLearner(TorchLearner):
         """One pass at full size picks the kernels and claims the memory, or fails before any
         training if there is too little."""
         shape = self.config.batch_size, *self._frame_size, 3
-        views = self._two_views(torch.zeros(shape, dtype=torch.uint8, device=self.device), 0)
+        views = self._views(torch.zeros(shape, dtype=torch.uint8, device=self.device), 0)
         with self._statistics_kept(), self._pass(0), torch.enable_grad():
             with self.autocast():
                 loss = self.loss(views)
@@ -72,15 +82,32 @@ class SslLearner(TorchLearner):
     def gauges(self) -> dict[str, float]:
         return {"train/embedding_spread": self.model.spread.item()}
 
+    def state(self) -> Arrays:
+        return super().state() | {FROZEN: np.array([self._frozen])}
+
+    def load_state(self, state: Arrays) -> None:
+        super().load_state(state)
+        self._freeze_statistics(bool(state.get(FROZEN, False)))
+
+    def continue_from(self, state: Arrays) -> None:
+        super().continue_from(state)
+        self._freeze_statistics(bool(state.get(FROZEN, False)))
+
+    @torch.no_grad()
     def calibrate(self, frames: np.ndarray) -> None:
         """Set a copy aside for evaluation, with BatchNorm's statistics taken from `frames`: its
         running ones describe only the end of an ordered stream."""
-        self.calibrated = copy.deepcopy(self.model)
-        batches = np.array_split(frames, max(len(frames) // self.config.batch_size, 1))
-        views = (self._two_views(self.to_device(batch), key) for key, batch in enumerate(batches))
-        with self.in_use(), self._pass(0):
-            update_bn(views, self.calibrated)
-        self.calibrated.eval()
+        model = self.calibrated = copy.deepcopy(self.model)
+        if len(frames):
+            for layer in _norms(model):
+                if layer.training:
+                    layer.reset_running_stats()
+                    layer.momentum = None  # a plain mean over the batches
+            batches = np.array_split(frames, max(len(frames) // self.config.batch_size, 1))
+            with self.in_use(), self._pass(0):
+                for key, batch in enumerate(batches):
+                    model(self._views(self.to_device(batch), key))
+        model.eval()
 
     @torch.inference_mode()
     def features(self, frames: np.ndarray) -> np.ndarray:
@@ -97,16 +124,29 @@ class SslLearner(TorchLearner):
     @torch.inference_mode()
     def heldout_loss(self, frames: np.ndarray, key: int) -> float:
         with self.in_use():
-            views = self._two_views(self.to_device(frames), key)
+            views = self._views(self.to_device(frames), key)
             with self.autocast():
                 return self._loss_of(self.calibrated, views).item()
 
-    def _two_views(self, frames: Tensor, key: int) -> Tensor:
-        draws = draw(self.config.augment, 2 * len(frames), *self._frame_size, key)
+    def _descend(self) -> None:
+        super()._descend()
+        with torch.no_grad():
+            self.model.after_step()
+
+    def _views(self, frames: Tensor, key: int) -> Tensor:
+        draws = self.model.views(self.config.augment, len(frames), self._frame_size, key)
         return self._renderer.render(frames, draws)
 
-    def _loss_of(self, model: Encoder, views: Tensor) -> Tensor:
-        projections = model(views)
-        # bf16 is too coarse to tell candidates apart.
+    def _loss_of(self, model: Objective, views: Tensor) -> Tensor:
+        outputs = model(views)
         with torch.autocast(self.device.type, enabled=False):
-            return self._criterion(projections)
+            return model.loss(outputs)
+
+    def _freeze_statistics(self, frozen: bool) -> None:
+        self._frozen = frozen
+        for layer in _norms(self.model.backbone):
+            layer.train(not frozen)
+
+
+def _norms(model: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]

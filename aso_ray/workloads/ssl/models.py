@@ -1,41 +1,14 @@
-"""A backbone with its projection head."""
+"""Backbones: networks from images to features."""
 
 import itertools
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
 from aso_ray.core.errors import InputError, suggestion
-from aso_ray.workloads.ssl.config import ModelConfig
 
 SMALL_CNN_WIDTHS = (3, 24, 48, 96, 192)
-
-
-class Encoder(nn.Module):
-    spread: Tensor
-    """The collapse gauge: near 1 if a batch's projections fill the sphere, 0 if they coincide."""
-
-    def __init__(self, config: ModelConfig, view_size: int) -> None:
-        super().__init__()
-        self.backbone, features = build_backbone(config.name, view_size)
-        hidden = config.head_hidden or features
-        self.head = nn.Sequential(
-            nn.Linear(features, hidden, bias=False),
-            nn.BatchNorm1d(hidden),
-            nn.ReLU(inplace=True),
-            nn.Linear(hidden, config.head_output),
-        )
-        # A buffer, so that it goes with the winner's state like BatchNorm's statistics.
-        self.register_buffer("spread", torch.zeros(()))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def forward(self, views: Tensor) -> Tensor:
-        projections = self.head(self.backbone(views)).float()
-        directions = functional.normalize(projections.detach(), dim=1)
-        self.spread.copy_((1 - directions.mean(dim=0).square().sum()).clamp(min=0).sqrt())
-        return projections
 
 
 def build_backbone(name: str, view_size: int) -> tuple[nn.Module, int]:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.learner import Learner, LearnerSetup
-from aso_ray.core.plan import Arrays
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.video.dataset import find_dataset
 from aso_ray.streams.video.live import LiveStream
@@ -14,9 +13,8 @@ from aso_ray.streams.video.stream import FrameStream
 from aso_ray.workloads.base import Reported, Workload
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.evaluation import Evaluation
-
-if TYPE_CHECKING:
-    from aso_ray.workloads.ssl.learner import SslLearner
+from aso_ray.workloads.ssl.learner import SslLearner
+from aso_ray.workloads.ssl.weights import read_weights
 
 BACKLOG_BATCHES = 2
 
@@ -36,18 +34,17 @@ class SslWorkload(Workload):
     default_rate = 1e-3
     uses_gpu = True
     smallest_batch = 2
+    mendable_keys = ("compiled_layers",)
 
     def __init__(self, config: SslConfig, earlier: Position | None = None) -> None:
         super().__init__(config)
         self.dataset = find_dataset(config.data, missing_ok=earlier is not None)
         self.sample_bytes = 3 * config.data.width * config.data.height
         self.evaluations = config.evaluate.times if self.dataset.heldout else 0
-        self._backbone = None
+        self._weights = None
         # With an earlier position comes a checkpoint, which has the weights.
         if config.model.weights_path is not None and earlier is None:
-            from aso_ray.workloads.ssl.weights import read_weights  # otherwise torch stays away
-
-            self._backbone = read_weights(config.model.weights_path)
+            self._weights = read_weights(config.model.weights_path)
 
     def open_stream(self) -> Stream:
         data = self.config.data
@@ -62,17 +59,15 @@ class SslWorkload(Workload):
         return super().open_shuffled()
 
     def learner_factory(self) -> Callable[[LearnerSetup], Learner]:
-        return partial(_build_learner, self.config, self._backbone)
+        return partial(SslLearner, self.config, weights=self._weights)
 
     def samples_per_record(self, length: int | None) -> int:
         return self.config.batch_size
 
-    def evaluate(self, learner: "SslLearner") -> dict[str, float]:
+    def evaluate(self, learner: SslLearner) -> dict[str, float]:
         return self._evaluation.measure(learner)
 
-    def summarize(
-        self, learner: "SslLearner", evaluations: list[dict[str, float]]
-    ) -> dict[str, Any]:
+    def summarize(self, learner: SslLearner, evaluations: list[dict[str, float]]) -> dict[str, Any]:
         if not evaluations:
             return {}
         untrained = {
@@ -88,9 +83,3 @@ class SslWorkload(Workload):
         # A live feed has no fixed frames to calibrate on, so those of the evaluation stand in.
         clips = dataset.stream or dataset.probe_train or dataset.heldout
         return Evaluation(self.config.evaluate, dataset, clips)
-
-
-def _build_learner(config: SslConfig, backbone: Arrays | None, setup: LearnerSetup) -> Learner:
-    from aso_ray.workloads.ssl.supplied import BackboneLearner  # only a replica needs torch
-
-    return BackboneLearner(config, setup, backbone)

@@ -12,18 +12,11 @@ from aso_ray.workloads.ssl.cpu.arrays import Array
 BLOCK = 16
 
 
-def transposed_product(left: Tensor, right: Tensor) -> Tensor:
-    """(`left` @ `right`)ᵀ in float32. Neighbours in `left` share a `right`, if there are fewer."""
-    if not left.is_cpu:
-        return dense_product(left, right)
+def banded_product(left: Tensor, right: Tensor) -> Tensor:
+    """As `augment.transposed_product`, passing over the zeros."""
     out = torch.empty(len(left), right.shape[2], left.shape[1])
     _multiply(left.contiguous().numpy(), right.contiguous().numpy(), out.numpy())
     return out
-
-
-def dense_product(left: Tensor, right: Tensor) -> Tensor:
-    """The same for a GPU, which is quicker to multiply zeros than to look for them."""
-    return right.repeat_interleave(len(left) // len(right), dim=0).float().mT @ left.mT
 
 
 @parallel_kernel

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from aso_ray.kernels.simd import LANES
 from aso_ray.workloads.ssl.cpu.arrays import new_images, pixels_of, takes
-from aso_ray.workloads.ssl.cpu.winograd_kernels import Plan, convolve, differentiate
+from aso_ray.workloads.ssl.cpu.winograd_kernels import Tiling, convolve, differentiate
 
 # Where the polynomials are evaluated, besides infinity, by the side of an output patch.
 POINTS: dict[int, list[float]] = {
@@ -64,8 +64,8 @@ class _Convolution(torch.autograd.Function):
         inputs, filters = pixels_of(images), pixels_of(weight)
         width, depth = weight.shape[:2]
         outputs = new_images(images, width)
-        plan, _ = _plan(images, whole=depth, shared=width)
-        convolve(plan, inputs, filters, pixels_of(outputs))
+        tiling, _ = _tiling(images, whole=depth, shared=width)
+        convolve(tiling, inputs, filters, pixels_of(outputs))
         return outputs
 
     @staticmethod
@@ -73,13 +73,13 @@ class _Convolution(torch.autograd.Function):
         images, weight = context.saved_tensors
         inputs, filters, errors = pixels_of(images), pixels_of(weight), pixels_of(gradient)
         width, depth = weight.shape[:2]
-        plan, groups = _plan(images, whole=width, shared=depth)
+        tiling, groups = _tiling(images, whole=width, shared=depth)
         by_images, by_filters = new_images(images, depth), torch.empty(groups, *filters.shape)
-        differentiate(plan, inputs, filters, errors, pixels_of(by_images), by_filters.numpy())
+        differentiate(tiling, inputs, filters, errors, pixels_of(by_images), by_filters.numpy())
         return by_images, reduce(Tensor.add_, by_filters).permute(0, 3, 1, 2)
 
 
-def _plan(images: Tensor, whole: int, shared: int) -> tuple[Plan, int]:
+def _tiling(images: Tensor, whole: int, shared: int) -> tuple[Tiling, int]:
     """For a layer between `whole` channels, which every thread sees, and `shared` ones. Also
     returns the number of groups that the images are dealt into."""
     count, _, height, width = images.shape
@@ -112,7 +112,7 @@ def _plan(images: Tensor, whole: int, shared: int) -> tuple[Plan, int]:
         swapped=(whole, 3, 3, LANES),
         rows=(side, max(width, 3), whole),
     )
-    return Plan(*_toom_cook(step), np.array(shares), batch, patches, kept, **scratch), groups
+    return Tiling(*_toom_cook(step), np.array(shares), batch, patches, kept, **scratch), groups
 
 
 def _cheapest_patches(height: int, width: int) -> tuple[int, int]:

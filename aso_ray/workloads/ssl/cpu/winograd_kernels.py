@@ -18,7 +18,7 @@ from aso_ray.workloads.ssl.cpu.arrays import Array
 BLOCK = 8
 
 
-class Plan(NamedTuple):
+class Tiling(NamedTuple):
     """The transforms of the inputs, the filters and the outputs, and how threads share the work."""
 
     b: Array
@@ -42,46 +42,51 @@ class Plan(NamedTuple):
 
 
 @parallel_kernel
-def convolve(plan: Plan, inputs: Array, filters: Array, outputs: Array) -> None:
+def convolve(tiling: Tiling, inputs: Array, filters: Array, outputs: Array) -> None:
     """Threads share out the images and the output channels."""
-    for thread in prange(len(plan.shares)):
-        _convolve(plan, inputs, filters, outputs, thread)
+    for thread in prange(len(tiling.shares)):
+        _convolve(tiling, inputs, filters, outputs, thread)
 
 
 @parallel_kernel
 def differentiate(
-    plan: Plan, inputs: Array, filters: Array, errors: Array, by_inputs: Array, by_filters: Array
+    tiling: Tiling,
+    inputs: Array,
+    filters: Array,
+    errors: Array,
+    by_inputs: Array,
+    by_filters: Array,
 ) -> None:
     """Threads share out the images and the input channels. `by_filters` gets a gradient for each
     group of images."""
-    for thread in prange(len(plan.shares)):
-        _differentiate(plan, inputs, filters, errors, by_inputs, by_filters, thread)
+    for thread in prange(len(tiling.shares)):
+        _differentiate(tiling, inputs, filters, errors, by_inputs, by_filters, thread)
 
 
 @routine
-def _convolve(plan: Plan, inputs: Array, filters: Array, outputs: Array, thread: int) -> None:
-    first, last, low, high = plan.shares[thread]
-    depth, rows, swapped = inputs.shape[3], plan.rows[thread], plan.swapped[thread]
-    for start in range(first, last, plan.batch):
-        end = min(start + plan.batch, last)
-        patches = (end - start) * plan.patches
-        seen = plan.whole_spectra[thread, :, :patches, :depth]
-        products = plan.tile_spectra[thread, :, :patches]
-        _transform(plan.b, inputs[start:end, :, :, :depth], seen, rows)
+def _convolve(tiling: Tiling, inputs: Array, filters: Array, outputs: Array, thread: int) -> None:
+    first, last, low, high = tiling.shares[thread]
+    depth, rows, swapped = inputs.shape[3], tiling.rows[thread], tiling.swapped[thread]
+    for start in range(first, last, tiling.batch):
+        end = min(start + tiling.batch, last)
+        patches = (end - start) * tiling.patches
+        seen = tiling.whole_spectra[thread, :, :patches, :depth]
+        products = tiling.tile_spectra[thread, :, :patches]
+        _transform(tiling.b, inputs[start:end, :, :, :depth], seen, rows)
         for tile, channel in enumerate(range(low, high, LANES)):
-            weights = plan.filter_spectra[thread, tile % plan.kept, :, :depth]
+            weights = tiling.filter_spectra[thread, tile % tiling.kept, :, :depth]
             if start == first:
                 _swap_channels(filters[channel : channel + LANES], swapped)
-                _transform(plan.g, swapped, weights, rows)
+                _transform(tiling.g, swapped, weights, rows)
             for point in range(len(seen)):
                 _multiply(seen[point], weights[point], products[point], False)
             made = outputs[start:end, :, :, channel : channel + LANES]
-            _transform_back(plan.a, made, products, rows)
+            _transform_back(tiling.a, made, products, rows)
 
 
 @routine
 def _differentiate(
-    plan: Plan,
+    tiling: Tiling,
     inputs: Array,
     filters: Array,
     errors: Array,
@@ -89,27 +94,27 @@ def _differentiate(
     by_filters: Array,
     thread: int,
 ) -> None:
-    first, last, low, high = plan.shares[thread]
-    width, rows, own = len(filters), plan.rows[thread], by_filters[thread % len(by_filters)]
-    for start in range(first, last, plan.batch):
-        end = min(start + plan.batch, last)
-        patches = (end - start) * plan.patches
-        by_products = plan.whole_spectra[thread, :, :patches, :width]
-        seen = by_seen = plan.tile_spectra[thread, :, :patches]
-        _transform(plan.a, errors[start:end, :, :, :width], by_products, rows)
+    first, last, low, high = tiling.shares[thread]
+    width, rows, own = len(filters), tiling.rows[thread], by_filters[thread % len(by_filters)]
+    for start in range(first, last, tiling.batch):
+        end = min(start + tiling.batch, last)
+        patches = (end - start) * tiling.patches
+        by_products = tiling.whole_spectra[thread, :, :patches, :width]
+        seen = by_seen = tiling.tile_spectra[thread, :, :patches]
+        _transform(tiling.a, errors[start:end, :, :, :width], by_products, rows)
         for tile, channel in enumerate(range(low, high, LANES)):
             lanes = slice(channel, channel + LANES)
-            weights = plan.filter_spectra[thread, tile % plan.kept, :, :width]
-            by_weights = plan.by_filter_spectra[thread, tile % plan.kept, :, :width]
+            weights = tiling.filter_spectra[thread, tile % tiling.kept, :, :width]
+            by_weights = tiling.by_filter_spectra[thread, tile % tiling.kept, :, :width]
             if start == first:
-                _transform(plan.g, filters[..., lanes], weights, rows)
-            _transform(plan.b, inputs[start:end, :, :, lanes], seen, rows)
+                _transform(tiling.g, filters[..., lanes], weights, rows)
+            _transform(tiling.b, inputs[start:end, :, :, lanes], seen, rows)
             for point in range(len(seen)):
                 _multiply(by_products[point].T, seen[point], by_weights[point], start > first)
                 _multiply(by_products[point], weights[point], by_seen[point], False)
-            _transform_back(plan.b, by_inputs[start:end, :, :, lanes], by_seen, rows)
+            _transform_back(tiling.b, by_inputs[start:end, :, :, lanes], by_seen, rows)
             if end == last:
-                _transform_back(plan.g, own[..., lanes], by_weights, rows)
+                _transform_back(tiling.g, own[..., lanes], by_weights, rows)
 
 
 @routine
