@@ -17,6 +17,8 @@ from aso_ray.core.rules import Rule
 from aso_ray.workloads.custom.workload import CustomWorkload, Task
 from tests import own_models
 from tests.own_models import EXACT, outcome, pairs
+from tests.ssl.progress import UNRELATED_FRAMES
+from tests.support import command, train, untimed
 
 CONTESTS = {"method.rest": 4, "cluster.threads": 1, "cluster.gpus_per_actor": 0}
 
@@ -71,3 +73,45 @@ def test_all_of_a_steps_answers_share_one_deadline(monkeypatch):
     with pytest.raises(ReplicaLost, match="no answer in 10 s"):
         population._gather(["c", "d", "e"])
     assert now == 8 + 10
+
+
+def test_a_users_own_objective_travels_to_actors_that_lack_its_file(cluster, tmp_path):
+    """With one view of each frame, and a head of its own."""
+    (tmp_path / "own.py").write_text(
+        """
+from typing import Literal
+from torch import nn
+from aso_ray.workloads.ssl.augment import draw
+from aso_ray.workloads.ssl.config import OBJECTIVES, ObjectiveConfig
+from aso_ray.workloads.ssl.objectives.base import Objective
+
+class MeanColour(Objective):
+    def __init__(self, backbone, features, model, config):
+        super().__init__(backbone, features, model, config)
+        self.head = nn.Linear(features, 3)
+
+    def views(self, augment, frames, size, key):
+        return draw(augment, frames, *size, key)
+
+    def forward(self, views):
+        return self.head(self.backbone(views)) - views.mean(dim=(2, 3))
+
+    def loss(self, misses):
+        return self.config.weight * misses.square().mean()
+
+@OBJECTIVES.register
+class MeanColourConfig(ObjectiveConfig):
+    name: Literal["mean_colour"]
+    weight: float = 1
+
+    def build(self, backbone, features, model):
+        return MeanColour(backbone, features, model, self)
+"""
+    )
+    own = f"plugin_path={tmp_path}/own.py", "loss.name=mean_colour", "loss.weight=0.5"
+    own += ("evaluate.times=1", "max_samples=160", *UNRELATED_FRAMES)
+    here = train("demo", tmp_path / "here", *own)
+    assert here["heldout_loss"] < 0.7 * here["untrained_heldout_loss"]
+    actors = "cluster.actors=2", f"cluster.address={cluster.address}"
+    assert untimed(train("demo", tmp_path / "there", *own, *actors)) == untimed(here)
+    assert command("export", tmp_path / "there", "--out", tmp_path / "own.pt").returncode == 0
