@@ -8,7 +8,7 @@ from river import base
 
 from aso_ray.config import load_config
 from aso_ray.core.learner import LearnerSetup
-from aso_ray.streams.tables.vocabulary import Row, Task
+from aso_ray.streams.tables.vocabulary import Row, TaskName
 from aso_ray.workloads.tabular.config import OdlWorkloadConfig
 from aso_ray.workloads.tabular.feed import feed_for
 from aso_ray.workloads.tabular.learner import Problem
@@ -21,7 +21,7 @@ class _Estimator:
     The block forms take a pandas frame or any iterable of rows, and answer in kind.
     """
 
-    _task: Task
+    _task: TaskName
 
     def __init__(
         self, model: str = "stack", settings: Mapping[str, Any] | None = None, seed: int = 0
@@ -60,13 +60,13 @@ class _Estimator:
 class Regressor(_Estimator, base.Regressor):
     """Predicts an amount with one of the tabular models."""
 
-    _task: Task = "regression"
+    _task: TaskName = "regression"
 
 
 class Classifier(_Estimator, base.Classifier):
     """Predicts a class with one of the tabular models. Classes are learned as they come."""
 
-    _task: Task = "classification"
+    _task: TaskName = "classification"
 
     @property
     def _multiclass(self) -> bool:

@@ -17,7 +17,7 @@ import aso_ray
 from aso_ray.core.machine import usable_cores
 from aso_ray.methods.aso_long import REPLAY
 from aso_ray.streams.video.clip import FrameFormat
-from aso_ray.streams.video.generated import generated_clips
+from aso_ray.streams.video.sources.generated import generated_clips
 from benchmarks.bench import Bench, Contenders, print_header
 from benchmarks.table_inputs import dense
 from benchmarks.training import WINDOW, Case

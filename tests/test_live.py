@@ -16,7 +16,7 @@ from PIL import Image
 import aso_ray
 from aso_ray import InputError, RunError
 from aso_ray.store.folder import RunFolder
-from aso_ray.streams.video.clip import FrameFormat
+from aso_ray.streams.video.dataset import VideoConfig
 from aso_ray.streams.video.live import LiveStream
 from tests.support import (
     COMMAND,
@@ -30,7 +30,10 @@ from tests.support import (
 )
 from tests.video.footage import B_FRAMES, NOISE, damage, read_all
 
-SMALL = FrameFormat(16, 12)
+
+def watch(url, backlog, patience):
+    data = VideoConfig(path=url, width=16, height=12, retry_seconds=patience)
+    return LiveStream(data.find_source(), data, backlog)
 
 
 def camera(connections, down_at_first=0):
@@ -66,7 +69,7 @@ def test_a_run_reconnects_and_keeps_the_password_to_itself(tmp_path, caplog):
 
 
 def test_a_slow_reader_gets_the_newest_frames_and_a_dead_camera_ends_the_run():
-    with camera(1) as url, closing(LiveStream(url, FrameFormat(16, 12), 5, 0.2)) as stream:
+    with camera(1) as url, closing(watch(url, 5, 0.2)) as stream:
         stream.ready()
         wait_for(lambda: stream.facts()["reconnections"])
         assert frame_numbers(stream.read(5)) == [35, 36, 37, 38, 39]
@@ -100,12 +103,12 @@ def test_a_run_whose_camera_stays_down_saves_and_goes_on_later(tmp_path):
 
 def test_a_resume_waits_for_a_camera_that_is_down():
     position = {"dropped_frames": 3, "reconnections": 0}
-    with camera(1, 2) as url, closing(LiveStream(url, SMALL, 99, 60)) as stream:
+    with camera(1, 2) as url, closing(watch(url, 99, 60)) as stream:
         stream.seek(position)
         assert not stream.wait(0)
         assert frame_numbers(stream.read(1)) == [0]
         assert stream.facts()["dropped_frames"] == 3
-    with camera(0) as url, closing(LiveStream(f"{url}/hunter2", SMALL, 99, 0.1)) as stream:
+    with camera(0) as url, closing(watch(f"{url}/hunter2", 99, 0.1)) as stream:
         stream.seek(position)
         with pytest.raises(RunError, match=r"has been down .*5XX") as raised:
             stream.read(1)
@@ -141,18 +144,18 @@ def test_a_recording_that_is_cut_or_resumed_gives_each_frame_once(tmp_path, name
     video = write_video(tmp_path / name, NOISE, "libx264", **B_FRAMES)
     data, whole = video.read_bytes(), read_all(video)
     with recording(data, len(data) // 2) as url:
-        with closing(LiveStream(url, SMALL, 8, 60)) as stream:
+        with closing(watch(url, 8, 60)) as stream:
             np.testing.assert_array_equal(drain(stream), whole)
             assert stream.facts() == {"dropped_frames": 0, "reconnections": 1}
             assert stream.repeatable
-        with closing(LiveStream(url, SMALL, 8, 60)) as stream:
+        with closing(watch(url, 8, 60)) as stream:
             first = stream.read(5)
             position = stream.position()
-        with closing(LiveStream(url, SMALL, 8, 60)) as stream:
+        with closing(watch(url, 8, 60)) as stream:
             stream.seek(position)
             np.testing.assert_array_equal(np.concatenate([first, drain(stream)]), whole)
     other = write_video(tmp_path / name, NOISE[::-1], "libx264")
-    with recording(other.read_bytes()) as url, closing(LiveStream(url, SMALL, 8, 60)) as stream:
+    with recording(other.read_bytes()) as url, closing(watch(url, 8, 60)) as stream:
         stream.seek(position)
         assert len(drain(stream)) == len(NOISE)
 
@@ -160,17 +163,17 @@ def test_a_recording_that_is_cut_or_resumed_gives_each_frame_once(tmp_path, name
 def test_a_damaged_or_truncated_recording_ends(tmp_path):
     video = damage(write_video(tmp_path / "a.mkv", NOISE, "libx264"), 20)
     data = video.read_bytes()
-    with recording(data) as url, closing(LiveStream(url, SMALL, 8, 60)) as stream:
+    with recording(data) as url, closing(watch(url, 8, 60)) as stream:
         assert (len(drain(stream)), stream.facts()["damaged_frames"]) == (len(NOISE) - 1, 1)
     video.write_bytes(data[: len(data) // 2])
-    with recording(video.read_bytes()) as url, closing(LiveStream(url, SMALL, 8, 60)) as stream:
+    with recording(video.read_bytes()) as url, closing(watch(url, 8, 60)) as stream:
         np.testing.assert_array_equal(drain(stream), read_all(video))
 
 
 def test_a_damaged_packet_costs_a_camera_one_frame(tmp_path):
     video = write_video(tmp_path / "a.mkv", NOISE, "libx264", live="1")
     data = damage(video, 20).read_bytes()
-    with recording(data, sized=False) as url, closing(LiveStream(url, SMALL, 999, 60)) as stream:
+    with recording(data, sized=False) as url, closing(watch(url, 999, 60)) as stream:
         frames = [stream.read(1)[0] for _ in range(len(NOISE) - 1)]
         np.testing.assert_array_equal(frames, read_all(video))
         assert stream.facts()["damaged_frames"] == 1
@@ -192,7 +195,7 @@ def test_rtsp_asks_for_tcp_first():
                 self.wfile.write(f"{head}\r\n\r\n{body}".encode())
 
     with serve(Rtsp) as url, pytest.raises(InputError, match="no video comes"):
-        LiveStream(url.replace("http", "rtsp"), SMALL, 8, 60).ready()
+        watch(url.replace("http", "rtsp"), 8, 60).ready()
     assert transports[0].startswith("RTP/AVP/TCP")
 
 

@@ -9,7 +9,7 @@ from aso_ray.cluster.placement import saved_run_layout
 from aso_ray.config.sources import Overrides, parse_overrides
 from aso_ray.core.files import new_file
 from aso_ray.core.machine import freed_memory_returned
-from aso_ray.streams.tables.ahead import one_ahead
+from aso_ray.streams.ahead import one_ahead
 from aso_ray.streams.tables.stream import TableStream
 from aso_ray.training.runner import build_method, learner_setup
 from aso_ray.training.saved import SavedRun

@@ -47,9 +47,10 @@ class Registry(Generic[Section]):
             importlib.import_module(module)
         return self._choices.get(name) or self.choices().get(name)
 
-    def __get_pydantic_core_schema__(self, *_: Any) -> core_schema.CoreSchema:
-        as_it_is = core_schema.simple_ser_schema("any")
-        return core_schema.no_info_plain_validator_function(self._validate, serialization=as_it_is)
+    def __get_pydantic_core_schema__(self, annotation: Any, _: Any) -> core_schema.CoreSchema:
+        as_is = core_schema.simple_ser_schema("any")
+        schema = core_schema.no_info_plain_validator_function(self._validate, serialization=as_is)
+        return core_schema.nullable_schema(schema) if type(None) in get_args(annotation) else schema
 
     def _validate(self, section: Any) -> Section | None:
         if not isinstance(section, dict):

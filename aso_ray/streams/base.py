@@ -1,13 +1,30 @@
-"""What every stream offers."""
+"""What every stream offers, and every source of one."""
 
 import sys
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from aso_ray.core.plan import Samples
+from aso_ray.core.settings import Settings
 
 # Plain JSON data.
 Position = dict[str, Any]
+
+
+class SourceConfig(Settings):
+    """The section `data.source`: where samples come from. A subclass has a `name` and its keys."""
+
+    name: str
+    live: ClassVar[bool] = False
+    """What it gives comes in its own time, and cannot be had again."""
+    reads_path: ClassVar[bool] = False
+    """It reads `data.path`."""
+
+    def check_path(self, path: object) -> None:
+        if self.reads_path and path is None:
+            raise ValueError(f"the source {self.name} needs data.path")
+        if path is not None and not self.reads_path:
+            raise ValueError(f"the source {self.name} reads no data.path: set one of them to null")
 
 
 class Stream(ABC):

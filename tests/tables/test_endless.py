@@ -106,8 +106,8 @@ def test_saved_names_keep_their_indices_whatever_the_budget_and_the_spelling():
 
 def test_ever_new_json_keys_are_not_made_dense():
     lines = [json.dumps({f"key{it}": 1, "y": 0}) + "\n" for it in range(5000)]
-    assert jsonl._split_with_arrow(text.Chunk("".join(lines).encode(), 1, 0)) is None
-    assert jsonl._split_with_arrow(text.Chunk(lines[0].encode() * 5000, 1, 0)) is not None
+    assert jsonl._split_with_arrow(text.Lines("".join(lines).encode(), 1, 0)) is None
+    assert jsonl._split_with_arrow(text.Lines(lines[0].encode() * 5000, 1, 0)) is not None
 
 
 def test_one_class_too_many_is_a_bad_row(tables, piped, monkeypatch):

@@ -14,7 +14,7 @@ from aso_ray.streams.shuffled import ShuffledStream
 from aso_ray.streams.video import ledger
 from aso_ray.streams.video.clip import NO_STAMP, FrameFormat
 from aso_ray.streams.video.decoding import file_fingerprint
-from aso_ray.streams.video.generated import generated_clips
+from aso_ray.streams.video.sources.generated import generated_clips
 from aso_ray.streams.video.stream import FrameStream
 from tests.support import frame_numbers, numbered_frames, write_video
 from tests.video.footage import NOISE, open_stream, read_all

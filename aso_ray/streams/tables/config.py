@@ -2,12 +2,17 @@
 
 import io
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from aso_ray.core.registry import Registry
 from aso_ray.core.settings import Settings, absolute
 
+if TYPE_CHECKING:
+    from aso_ray.streams.tables.formats.opening import TableSource
+
+TABLE_SOURCES: Registry["TableSource"] = Registry("aso_ray.streams.tables.formats")
 STANDARD_INPUT = Path("-")
 
 
@@ -41,8 +46,15 @@ def _known_encoding(encoding: str) -> str:
     return encoding
 
 
-Column = int | str
-Columns = Annotated[tuple[Column, ...], BeforeValidator(_listed)]
+def _known_format(name: str) -> str:
+    formats = [known for known, source in TABLE_SOURCES.choices().items() if source.reads_path]
+    if name not in formats:
+        raise ValueError(f"expected one of {', '.join(formats)}, not {name!r}")
+    return name
+
+
+ColumnKey = int | str
+ColumnKeys = Annotated[tuple[ColumnKey, ...], BeforeValidator(_listed)]
 
 
 class MissingnessConfig(Settings):
@@ -65,19 +77,21 @@ class TableConfig(Settings):
 
     path: Annotated[Path, AfterValidator(_absolute_unless_piped)] | None = None
     """The table's file, or `-` for standard input."""
-    target: Column | None = None
+    source: Annotated[Any | None, TABLE_SOURCES] = None
+    """Where the rows come from; by default `path`, read as `format` says."""
+    target: ColumnKey | None = None
     """The label's column; by default the last."""
     headerless_target: int = -1
     """The default of `target` in a file without a header: 1 for the published HIGGS and SUSY."""
     task: Literal["auto", "classification", "regression"] = "auto"
     """`auto` tells it from the first labels, and asks where they could be classes or amounts."""
-    id: Column | None = None
+    id: ColumnKey | None = None
     """A column that names each row, so that a later record can bring its label."""
-    ignore: Columns = ()
+    ignore: ColumnKeys = ()
     """Columns to leave out."""
     features: PositiveInt | None = None
     """Use only the first this many feature columns."""
-    categories: Columns = ()
+    categories: ColumnKeys = ()
     """Columns to read as categories, whatever they look like."""
     missing_markers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     """Values that mean missing, such as -200, beside the usual spellings."""
@@ -87,8 +101,8 @@ class TableConfig(Settings):
     """How many features get weights of their own, by default 100,000; later ones share."""
     bad_rows: Literal["stop", "skip"] = "stop"
     """A file's bad row saves and stops the run, or is skipped and counted. A feed's is skipped."""
-    format: Literal["delimited", "parquet", "jsonl", "libsvm", "arff"] | None = None
-    """The file's format; by default told from its content."""
+    format: Annotated[str, AfterValidator(_known_format)] | None = None
+    """The name of the source that reads `path`; by default told from the file's content."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"
     """The text encoding, such as cp1252 or utf-16; by default UTF-8."""
     separator: Annotated[str, AfterValidator(_one_character)] | None = None
@@ -107,3 +121,11 @@ class TableConfig(Settings):
     """Put the whole table in a random order that depends on the seed. It must fit in memory."""
     missingness: MissingnessConfig = MissingnessConfig()
     """Simulated missing features."""
+
+    def model_post_init(self, _: Any) -> None:
+        if self.source is not None:
+            self.source.check_path(self.path)
+
+    @property
+    def live(self) -> bool:
+        return is_live(self.path) if self.path else bool(self.source and self.source.live)

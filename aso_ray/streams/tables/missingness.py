@@ -1,13 +1,19 @@
 """Simulated missing features. Whether a value is there depends only on seed, row and column."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 from numba import boolean, float64, int32, int64
 
+from aso_ray.core.errors import InputError
 from aso_ray.kernels.jit import jit
 from aso_ray.kernels.randomness import derive, uniform
-from aso_ray.streams.tables.config import MissingnessConfig
+from aso_ray.streams.tables.blocks import first_rows
+from aso_ray.streams.tables.cells.entries import Draft
+from aso_ray.streams.tables.cells.pairs import PairEncoder
+from aso_ray.streams.tables.config import MissingnessConfig, TableConfig
+from aso_ray.streams.tables.reader import Reader
 from aso_ray.streams.tables.rows import Rows
 
 STAGES = 10
@@ -21,28 +27,32 @@ class Extent(NamedTuple):
     columns: int
 
 
+def measure(reader: Reader, config: TableConfig, limit: int | None, least_columns: int) -> Extent:
+    """Reads the table once more, if a pattern needs its length or LIBSVM's width is unknown."""
+    needs_rows = config.missingness.pattern != "random"
+    needs_columns = isinstance(reader.encoder, PairEncoder) and config.features is None
+    if reader.file.live and needs_rows and limit is None:
+        raise InputError("data.missingness.pattern: on a live feed it needs max_samples")
+    if reader.file.live or not (needs_rows or needs_columns):
+        return Extent(limit or 0, max(reader.encoder.width, least_columns))
+    survey = Reader(config, reader.schema())
+    with closing(survey.file):
+        blocks = survey.draft.bounded(survey.blocks())
+        if limit is not None and not config.shuffle:
+            blocks = first_rows(blocks, limit)
+        rows = sum(map(len, blocks))
+    return Extent(min(rows, limit or rows), max(survey.encoder.width, least_columns))
+
+
 def hide(
-    rows: Rows,
-    first_row: int,
-    ordinals: np.ndarray,
-    config: MissingnessConfig,
-    extent: Extent,
-    key: int,
+    rows: Rows, start: int, draft: Draft, config: MissingnessConfig, extent: Extent, key: int
 ) -> Rows:
-    """`ordinals` gives each feature's place among the feature columns."""
-    appears, vanishes = _lifetimes(ordinals, config, extent, derive(key, 0))
+    """`start` is the number of the first row."""
+    ordinals = np.array(draft.ordinals, np.int64)
+    lifetimes = _lifetimes(ordinals, config, extent, derive(key, 0))
     chances = np.where(ordinals < config.base, 1.0, config.p)
-    there = _draw(
-        rows.first_entry,
-        rows.features,
-        first_row,
-        ordinals,
-        appears,
-        vanishes,
-        chances,
-        derive(key, 1),
-    )
-    return rows.with_entries(there)
+    entries = rows.first_entry, rows.features
+    return rows.with_entries(_draw(*entries, start, ordinals, *lifetimes, chances, derive(key, 1)))
 
 
 def _lifetimes(
@@ -64,10 +74,7 @@ def _lifetimes(
 
 @jit()
 def _column_draws(key: int, ordinals: np.ndarray) -> np.ndarray:
-    draws = np.empty(len(ordinals))
-    for index, ordinal in enumerate(ordinals):
-        draws[index] = uniform(key, ordinal)
-    return draws
+    return np.array([uniform(key, ordinal) for ordinal in ordinals])
 
 
 # With a signature, the kernel is loaded at start-up.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from aso_ray.core.errors import InputError
-from aso_ray.streams.tables.formats.source import Cells, Source
+from aso_ray.streams.tables.formats.base import Cells, TableFile
 from aso_ray.streams.tables.vocabulary import fold
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ def listed(names: list[str]) -> str:
 class Renaming:
     """By name, but for case and padding. Without a header, by place, with or without the label."""
 
-    def __init__(self, source: Source, earlier: dict[str, Any]) -> None:
-        known, layout = known_names(earlier), source.layout
+    def __init__(self, file: TableFile, earlier: dict[str, Any]) -> None:
+        known, layout = known_names(earlier), file.layout
         self._exact = set(known)
         self._folded = {fold(name): name for name in known}
         self._by_place: dict[str, str] = {}
@@ -36,14 +36,14 @@ class Renaming:
             unlabelled = [name for name in names if name != earlier["target"]]
             if len(layout.names) not in (len(names), len(unlabelled)):
                 raise InputError(
-                    f"{source.name}: has no header, and {len(layout.names)} columns where the run "
+                    f"{file.name}: has no header, and {len(layout.names)} columns where the run "
                     f"has {len(names)}. If it has a header, set data.header=true"
                 )
             chosen = names if len(layout.names) == len(names) else unlabelled
             self._by_place = dict(zip(layout.names, chosen, strict=True))
         renamed = self._rename(layout.names)
         categories = frozenset(renamed.get(name, name) for name in layout.categories)
-        source.layout = replace(layout, names=list(renamed.values()), categories=categories)
+        file.layout = replace(layout, names=list(renamed.values()), categories=categories)
 
     def apply(self, cells: Cells) -> Cells:
         renamed = self._rename(list(cells.columns))
@@ -59,17 +59,20 @@ class Renaming:
 
 
 def compare_columns(
-    source: Source, found: list[str], is_feature: Callable[[str], bool], earlier: dict[str, Any]
+    file: TableFile,
+    found: list[str],
+    is_feature: Callable[[str], bool],
+    earlier: dict[str, Any],
 ) -> None:
     """A model is given what it can use of a table, and must be able to use some of it."""
     features = [name for name, _ in earlier.get("columns", []) if is_feature(name)]
-    present, known, name = set(found), set(known_names(earlier)), source.name
+    present, known, name = set(found), set(known_names(earlier)), file.name
     if features and present.isdisjoint(features):
         raise InputError(
             f"{name}: has none of the run's feature columns ({listed(features)}). "
             f"Its columns are {listed(found)}"
         )
-    if source.layout.names and (absent := [it for it in features if it not in present]):
+    if file.layout.names and (absent := [it for it in features if it not in present]):
         log.warning("%s lacks these columns, which count as missing: %s", name, listed(absent))
     if unknown := [it for it in found if is_feature(it) and it not in known]:
         log.warning("%s has columns that the run has not seen: %s", name, listed(unknown))

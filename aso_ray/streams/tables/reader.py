@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from aso_ray.core.errors import InputError
 from aso_ray.streams.base import Position
+from aso_ray.streams.tables.blocks import RowBlock
 from aso_ray.streams.tables.cells.columns import ColumnEncoder
 from aso_ray.streams.tables.cells.entries import Draft, assemble
 from aso_ray.streams.tables.cells.kinds import SAMPLE_CELLS
@@ -17,25 +18,15 @@ from aso_ray.streams.tables.cells.numbers import Notation, guess_decimal, is_tex
 from aso_ray.streams.tables.cells.pairs import PairEncoder
 from aso_ray.streams.tables.cells.task import guess_task
 from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.formats.opening import open_source
-from aso_ray.streams.tables.formats.source import Cells, Source
+from aso_ray.streams.tables.formats.base import Cells, TableFile
+from aso_ray.streams.tables.formats.opening import open_file
 from aso_ray.streams.tables.naming import Renaming, compare_columns, known_names
 from aso_ray.streams.tables.roles import assign_roles
-from aso_ray.streams.tables.rows import NO_ID, Rows, hash_id
-from aso_ray.streams.tables.vocabulary import Task
+from aso_ray.streams.tables.rows import NO_ID, hash_id
+from aso_ray.streams.tables.vocabulary import TaskName
 
 MALFORMED_ROWS_LOGGED = 10
 logger = logging.getLogger(__name__)
-
-
-class Block(NamedTuple):
-    """Rows with draft indices, and for each the line up to which the file had to be read."""
-
-    rows: Rows
-    lines: np.ndarray
-
-    def cut(self, start: int, stop: int) -> "Block":
-        return Block(self.rows[start:stop], self.lines[start:stop])
 
 
 class Reader:
@@ -43,35 +34,31 @@ class Reader:
 
     def __init__(self, config: TableConfig, earlier: dict[str, Any] | None = None) -> None:
         self._config = config
-        self.source = _open_like(config, earlier) if earlier else open_source(config)
+        self.file = _open_like(config, earlier) if earlier else open_file(config, [])
+        self._skips = self.file.live or config.bad_rows == "skip"
         self.malformed_rows = 0
         self.malformed_lines: list[int] = []
         """Those of the last block."""
         try:
-            self._renaming = Renaming(self.source, earlier) if earlier else None
+            self._renaming = Renaming(self.file, earlier) if earlier else None
             first = self._first_cells()
-            self.length = self.source.estimate_rows(first)
+            share = self.file.share_read
+            self.length = round(len(first.lines) / share) if share else None
             self._first: Cells | None = first
             self._sparse = first.pairs is not None
             if earlier:
                 self._require_like(earlier)
-            self._roles = assign_roles(
-                config.model_copy(update={"ignore": ()}) if self._sparse else config,
-                self.source,
-                first,
-                earlier,
-            )
+            self._roles = assign_roles(config, self.file, first, earlier)
             self._layout = self._describe_layout(earlier or {})
-            if earlier and not self._sparse and (self.source.layout.names or not self.source.live):
-                compare_columns(self.source, list(first.columns), self._roles.is_feature, earlier)
-            notation = Notation(
-                config.decimal or self._guess_decimal(first, earlier), config.missing_markers
-            )
+            if earlier and not self._sparse and (self.file.layout.names or not self.file.live):
+                compare_columns(self.file, list(first.columns), self._roles.is_feature, earlier)
+            decimal = config.decimal or self._guess_decimal(first, earlier)
+            notation = Notation(decimal, config.missing_markers)
             told = earlier or self._choose_task(first, notation) | {"is_new": True}
-            self._adopt(told | {"decimal": notation.decimal})
+            self._adopt(told | {"decimal": decimal})
             self.encoder.meet(first)
         except BaseException:
-            self.source.close()
+            self.file.close()
             raise
 
     def schema(self) -> dict[str, Any]:
@@ -82,20 +69,19 @@ class Reader:
     def seek(self, schema: dict[str, Any], place: Position | None) -> None:
         """Without a `place`, it stays where it is."""
         if schema["target"] != self._roles.target:
-            raise self.source.changed()
+            raise self.file.changed()
         self._adopt(schema)
         if place is not None:
             self.malformed_rows = 0
-            self.source.seek(place)
+            self.file.seek(place)
             self._first = None
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[RowBlock]:
         """A bad row is skipped, or raises once the stream reaches it."""
         while cells := self._first or self._next_cells():
             self._first = None
-            rows = assemble(
-                self.encoder.encode(cells), self._labels.encode(cells), self._ids(cells)
-            )
+            entries = self.encoder.encode(cells)
+            rows = assemble(entries, self._labels.encode(cells), self._ids(cells))
             kept = (rows.sizes > 0) | ~np.isnan(rows.labels)
             if rows.ids is not None:
                 kept |= rows.ids != NO_ID
@@ -104,31 +90,29 @@ class Reader:
                 self._count_malformed(cells.faults)
             elif cells.faults:
                 kept &= cells.lines < min(cells.faults)
-            yield Block(rows if kept.all() else rows.take(np.flatnonzero(kept)), cells.lines[kept])
+            yield RowBlock(
+                rows if kept.all() else rows.take(np.flatnonzero(kept)), cells.lines[kept]
+            )
             self._stop_at(cells.faults)
-
-    @property
-    def _skips(self) -> bool:
-        return self.source.live or self._config.bad_rows == "skip"
 
     def _stop_at(self, faults: dict[int, str]) -> None:
         if faults and not self._skips:
             line, fault = min(faults.items())
-            raise self.source.error(line, f"{fault}. data.bad_rows=skip passes over such rows")
+            raise self.file.error(line, f"{fault}. data.bad_rows=skip passes over such rows")
 
     def _next_cells(self) -> Cells | None:
-        cells = self.source.next_cells()
+        cells = self.file.next_cells()
         return self._renaming.apply(cells) if cells and self._renaming else cells
 
     def _require_like(self, earlier: dict[str, Any]) -> None:
-        name, task = self.source.name, earlier["task"]
+        name, task = self.file.name, earlier["task"]
         if self._config.task not in ("auto", task):
             raise InputError(f"data.task: the run has learned {task}, not {self._config.task}")
         if self._sparse != ("first_index" in earlier):
             raise InputError(f"{name}: either both or neither of it and the run's table are LIBSVM")
 
     def _describe_layout(self, earlier: dict[str, Any]) -> dict[str, Any]:
-        layout, roles = self.source.layout, self._roles
+        layout, roles = self.file.layout, self._roles
         named = sorted({roles.id or roles.target, *roles.ignored, *roles.categories})
         names = [*earlier.get("names", []), *layout.names, *named] if layout.names else []
         return {
@@ -139,17 +123,17 @@ class Reader:
 
     def _adopt(self, schema: dict[str, Any]) -> None:
         config, roles = self._config, self._roles
-        self.task: Task = schema["task"]
+        self.task: TaskName = schema["task"]
         self._decimal = schema["decimal"]
         self.draft = Draft()
         notation = Notation(self._decimal, config.missing_markers)
         if roles.target in roles.categories:
             schema = schema | {"task_guessed": False}
-        self._labels = LabelEncoder(config, roles.target, schema, notation, self.draft, self.source)
+        self._labels = LabelEncoder(config, roles.target, schema, notation, self.draft, self.file)
         self.encoder = (
             PairEncoder(config, notation, self.draft)
             if self._sparse
-            else ColumnEncoder(config, roles, notation, self.draft, self.source)
+            else ColumnEncoder(config, roles, notation, self.draft, self.file)
         )
         self.encoder.restore(schema)
 
@@ -159,7 +143,7 @@ class Reader:
                 return cells
             self._stop_at(cells.faults)
             self._count_malformed(cells.faults)
-        raise InputError(f"{self.source.name}: has no rows")
+        raise InputError(f"{self.file.name}: has no rows")
 
     def _guess_decimal(self, first: Cells, earlier: dict[str, Any] | None) -> str:
         roles = self._roles
@@ -170,13 +154,13 @@ class Reader:
         ]
         if self._sparse or not texts:
             return "."
-        text, separator = pa.concat_arrays(texts), self.source.layout.separator
+        text, separator = pa.concat_arrays(texts), self.file.layout.separator
         decimal, doubtful = guess_decimal(text, separator)
         if earlier and separator and (doubtful or not matches(text, r"\d[.,]\d").any()):
             return earlier["decimal"]
         if doubtful:
             raise InputError(
-                f"{self.source.name}: {doubtful!r} could have a decimal mark or a thousands mark: "
+                f"{self.file.name}: {doubtful!r} could have a decimal mark or a thousands mark: "
                 "set data.decimal to '.' or ','"
             )
         return decimal
@@ -191,8 +175,8 @@ class Reader:
         if target in self._roles.categories:
             return {"task": "classification"}
         values = labels.values if labels else pa.nulls(0)
-        where = f"{self.source.name}, column {target!r}"
-        return guess_task(values, notation, self.source.live, where)
+        where = f"{self.file.name}, column {target!r}"
+        return guess_task(values, notation, self.file.live, where)
 
     def _ids(self, cells: Cells) -> np.ndarray | None:
         if self._roles.id is None:
@@ -207,14 +191,14 @@ class Reader:
         for line, fault in sorted(faults.items()):
             self.malformed_rows += 1
             if self.malformed_rows <= MALFORMED_ROWS_LOGGED:
-                logger.warning("skipped %s", self.source.error(line, fault))
+                logger.warning("skipped %s", self.file.error(line, fault))
 
 
-def _open_like(config: TableConfig, earlier: dict[str, Any]) -> Source:
+def _open_like(config: TableConfig, earlier: dict[str, Any]) -> TableFile:
     """A few rows say less about a header than the earlier table did."""
     hints: dict[str, Any] = {"target": earlier["target"]}
     # Format 1 does not say, but without a header it named the columns 1, 2, ...
     named = not all(name.isdecimal() and name != "0" for name in known_names(earlier))
     if not earlier.get("header", named):
         hints = {"header": bool(config.header)}
-    return open_source(config.model_copy(update=hints), known_names(earlier))
+    return open_file(config.model_copy(update=hints), known_names(earlier))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from aso_ray.core.errors import InputError
-from aso_ray.streams.tables.config import Column, TableConfig
-from aso_ray.streams.tables.formats.source import Cells, Source
+from aso_ray.streams.tables.config import ColumnKey, TableConfig
+from aso_ray.streams.tables.formats.base import Cells, TableFile
 from aso_ray.streams.tables.naming import known_names, listed
 
 logger = logging.getLogger(__name__)
@@ -27,18 +27,18 @@ class Roles:
 
 
 def assign_roles(
-    config: TableConfig, source: Source, first: Cells, earlier: dict[str, Any] | None
+    config: TableConfig, file: TableFile, first: Cells, earlier: dict[str, Any] | None
 ) -> Roles:
     """A table may lack the label and any other column that the `earlier` one had."""
-    layout = source.layout
+    layout = file.layout
     names = layout.names or list(first.columns)
     target = earlier["target"] if earlier else None
     known = names + known_names(earlier) if earlier else names
     numbered: dict[str, str] = dict(earlier.get("numbered", {})) if earlier else {}
     # JSON Lines has no list of its columns, and neither has a schema of format 1.
-    may_come_later = not earlier.get("names") if earlier else not layout.names and source.live
+    may_come_later = not earlier.get("names") if earlier else not layout.names and file.live
 
-    def find(key: str, column: Column, optional: bool = may_come_later) -> str:
+    def find(key: str, column: ColumnKey, optional: bool = may_come_later) -> str:
         if isinstance(column, str):
             if column in known:
                 return column
@@ -55,15 +55,13 @@ def assign_roles(
             return str(column)
         nearest = difflib.get_close_matches(str(column), names, 1, cutoff=0.7)
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"its columns are {listed(names)}"
-        raise InputError(f"data.{key}: {source.name} has no column {column!r}; {hint}")
+        raise InputError(f"data.{key}: {file.name} has no column {column!r}; {hint}")
 
-    def find_all(key: str, columns: tuple[Column, ...]) -> frozenset[str]:
-        return frozenset(
-            find(key, column, may_come_later or not layout.names) for column in columns
-        )
+    def find_all(key: str, columns: tuple[ColumnKey, ...]) -> frozenset[str]:
+        return frozenset(find(key, it, may_come_later or not layout.names) for it in columns)
 
     row_id = None if config.id is None else find("id", config.id)
-    ignored = find_all("ignore", config.ignore)
+    ignored = find_all("ignore", () if first.pairs else config.ignore)  # LIBSVM's are indices
     settled = earlier and may_come_later and config.target not in names
     if config.target is not None and not settled:
         target = find("target", config.target)
@@ -71,7 +69,7 @@ def assign_roles(
         target = find("target", -1 if layout.has_header else config.headerless_target)
         if layout.empty_last and not layout.has_header and config.headerless_target < 0:
             logger.warning(
-                f"{source.name}: column {layout.empty_last} is empty in the first rows, so the "
+                f"{file.name}: column {layout.empty_last} is empty in the first rows, so the "
                 f"label is taken from column {target}. Set data.target to choose"
             )
     elif target is None:

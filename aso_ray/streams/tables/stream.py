@@ -1,50 +1,33 @@
 """A table as a stream: read, shuffled if asked, cut short, thinned, and numbered."""
 
-import math
-import time
 from collections.abc import Generator, Iterator
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aso_ray.core.errors import InputError
 from aso_ray.kernels.randomness import derive
-from aso_ray.streams.base import Position, Stream
-from aso_ray.streams.tables.ahead import one_ahead
+from aso_ray.streams.ahead import one_ahead
+from aso_ray.streams.base import Position
+from aso_ray.streams.chunked import ChunkedStream
+from aso_ray.streams.tables.blocks import RowBlock, first_rows, shuffle
 from aso_ray.streams.tables.cells.pairs import PairEncoder
 from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.formats.source import Places
-from aso_ray.streams.tables.missingness import Extent, hide
+from aso_ray.streams.tables.formats.base import Chunk
+from aso_ray.streams.tables.missingness import Extent, hide, measure
 from aso_ray.streams.tables.numbering import Numbering
-from aso_ray.streams.tables.reader import Block, Reader
+from aso_ray.streams.tables.reader import Reader
 from aso_ray.streams.tables.rows import Rows
-from aso_ray.streams.tables.vocabulary import Task, Vocabulary
+from aso_ray.streams.tables.vocabulary import TaskName, Vocabulary
 
-BLOCK_ENTRIES = 1 << 19
 # Children of the seed, far from the step numbers that the methods derive their keys from.
 SHUFFLE, SHUFFLED, MISSINGNESS = range(1 << 60, (1 << 60) + 3)
-
-
-def open_table(
-    config: TableConfig,
-    seed: int,
-    limit: int | None = None,
-    shuffled: bool = False,
-    earlier: Position | None = None,
-) -> "TableStream":
-    """The first `limit` rows, in random order if `shuffled`.
-
-    `earlier` is a position in another table, whose task, label column, features and classes this
-    one takes over. It may then lack the label column.
-    """
-    return TableStream(config, seed, limit, shuffled, earlier)
 
 
 class Bookmark(NamedTuple):
     """How the reader stood after a block. By the time that is learned from, it has read on."""
 
-    places: Places
+    chunk: Chunk
     schema: dict[str, Any]
     known: tuple[int, int]
     """How many features and classes came before the block."""
@@ -53,37 +36,44 @@ class Bookmark(NamedTuple):
     """Those of the block's skipped rows."""
 
 
-class TableStream(Stream):
-    """A file is read a block ahead, on a thread. A live feed is not: its read may never end."""
+MarkedBlocks = Generator[tuple[RowBlock, Bookmark], None, None]
 
+
+class TableStream(ChunkedStream):
+    """The first `limit` rows, in random order if `shuffled`.
+
+    `earlier` is a position in another table, whose task, label column, features and classes this
+    one takes over. It may then lack the label column.
+
+    A file is read a block ahead, on a thread. A live feed is not: its read may never end.
+    """
+
+    chunk: RowBlock
     vocabulary: Vocabulary
     """It may be ahead of the rows handed out. The one in `position` is not."""
     base_features: list[int]
     """The features of the first `missingness.base` columns, categories aside."""
     absent_is_zero: bool
     """An absent entry is a zero, not a missing value."""
-    _blocks: Generator[tuple[Block, Bookmark], None, None]
+    _blocks: MarkedBlocks
     _bookmark: Bookmark
-    _numbering: Numbering
-    _block: Block
-    _cursor: int
-    _ended: bool
-    _lines_read: list[np.ndarray]
+    _last_read: list[RowBlock]
 
     def __init__(
         self,
         config: TableConfig,
         seed: int,
-        limit: int | None,
-        shuffled: bool,
-        earlier: Position | None,
+        limit: int | None = None,
+        shuffled: bool = False,
+        earlier: Position | None = None,
     ) -> None:
         self._config, self._seed, self._limit, self._shuffled = config, seed, limit, shuffled
-        self._reader = reader = Reader(config, earlier and earlier["schema"])
-        self.live = reader.source.live
+        self._in_order = not (config.shuffle or shuffled)
+        self._reader = reader = Reader(config, earlier["schema"] if earlier else None)
+        self.live = reader.file.live
         if self.live and (config.shuffle or (shuffled and limit is None)):
-            reader.source.close()
-            raise InputError(f"{reader.source.name} may never end, so it cannot be shuffled whole")
+            reader.file.close()
+            raise InputError(f"{reader.file.name} may never end, so it cannot be shuffled whole")
         self.length = min((it for it in (reader.length, limit) if it is not None), default=None)
         sparse = isinstance(reader.encoder, PairEncoder)
         # A model that has learned from LIBSVM's zeros as values is given them from then on.
@@ -97,71 +87,56 @@ class TableStream(Stream):
         self._extent: Extent | None = None
         if self._filled_columns and not config.missingness.simulated:
             self._extent = Extent(0, self._filled_columns)
-        self._failure: Exception | None = None
         self._start(rows=0, line=0)
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskName:
         return self.vocabulary.task
 
-    def wait(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while self._cursor == len(self._block.rows) and not self._ended:
-            if time.monotonic() >= deadline:
-                return False
-            try:
-                block, self._bookmark = next(self._blocks)
-            except StopIteration:
-                self._ended = True
-            except Exception as error:  # kept for `ready`, since a generator raises once
-                self._ended, self._failure = True, error
-            else:
-                self._line = self._last_line()
-                self._block, self._cursor = block, 0
-        return True
+    def next_chunk(self) -> RowBlock | None:
+        if (following := next(self._blocks, None)) is None:
+            return None
+        self._line = self._last_line()
+        block, self._bookmark = following
+        return block
 
     def ready(self) -> int:
-        self.wait(math.inf)
-        if not (rows := len(self._block.rows) - self._cursor) and self._failure:
+        if not (rows := self.left_in_chunk()) and self._failure:
             raise self._failure
         return rows
 
     def read(self, count: int) -> Rows:
-        parts, self._lines_read = [], []
+        self._last_read = []
         while count > 0 and (size := min(count, self.ready())):
-            parts.append(self._block.rows[self._cursor : self._cursor + size])
-            self._lines_read.append(self._block.lines[self._cursor : self._cursor + size])
-            self._cursor += size
+            self._last_read += self.pieces(size)
             self._rows += size
             count -= size
-        return parts[0] if len(parts) == 1 else Rows.concatenate(parts)
+        return Rows.concatenate([block.rows for block in self._last_read])
 
     def lines_read(self) -> np.ndarray | None:
         """Where in the file each row of the last `read` is. Shuffling loses that."""
-        if self._config.shuffle or self._shuffled:
-            return None
-        return np.concatenate(self._lines_read)
+        return np.concatenate([it.lines for it in self._last_read]) if self._in_order else None
 
     def position(self) -> Position:
         return {
             "rows": self._rows,
-            "place": None if self.live else self._bookmark.places(self._last_line()),
+            "place": None if self.live else self._bookmark.chunk.place(self._last_line()),
             "schema": self._bookmark.schema,
             "vocabulary": self.vocabulary.to_json(*self._handed_out()),
-            "extent": self._extent and list(self._extent),
+            "extent": list(self._extent) if self._extent else None,
             "malformed_rows": self._malformed_rows(),
         }
 
     def seek(self, position: Position) -> None:
         """A live feed goes on with what arrives next."""
         rows, place = position["rows"], None if self.live else position["place"]
-        replayed = place is not None and (self._config.shuffle or self._shuffled)
+        replayed = place is not None and not self._in_order
         self._blocks.close()
         self._reader.seek(position["schema"], None if replayed else place)
         self._reader.malformed_rows += 0 if replayed else position["malformed_rows"]
         self.vocabulary.task = self._reader.task
         self.vocabulary.extend(position["vocabulary"])
-        self._extent = position["extent"] and Extent(*position["extent"])
+        self._extent = Extent(*position["extent"]) if position["extent"] else None
         if not replayed:
             self._start(rows, place["line"] if place else 0)
             return
@@ -170,7 +145,7 @@ class TableStream(Stream):
         while self._rows < rows and self.ready():
             self.read(min(rows - self._rows, self.ready()))
         if rows and self.position()["place"] != place:
-            raise self._reader.source.changed()
+            raise self._reader.file.changed()
 
     def facts(self) -> dict[str, Any]:
         features, classes = self._handed_out()
@@ -183,27 +158,26 @@ class TableStream(Stream):
 
     def close(self) -> None:
         self._blocks.close()
-        self._reader.source.close()
+        self._reader.file.close()
 
     def _start(self, rows: int, line: int) -> None:
-        reader = self._reader
-        self._rows, self._line, self._ended = rows, line, False
+        super().__init__(RowBlock(Rows.empty(), np.empty(0, np.int64)))
+        reader, self._rows, self._line = self._reader, rows, line
         self._numbering = Numbering(reader.draft, self.vocabulary)
         base = reader.encoder.leading_features(self._config.missingness.base)
         self.base_features = self._numbering.features(np.array(base, np.int32)).tolist()
-        self._block, self._cursor = Block(Rows.empty(), np.empty(0, np.int64)), 0
 
         blocks = reader.blocks()
-        if not (self._config.shuffle or self._shuffled):
+        if self._in_order:
             blocks = reader.draft.bounded(blocks)
         if self._config.shuffle:
-            blocks = _shuffle(blocks, derive(self._seed, SHUFFLE))
+            blocks = shuffle(blocks, derive(self._seed, SHUFFLE))
         if self._limit is not None:
-            blocks = _first_rows(blocks, self._limit - rows)
+            blocks = first_rows(blocks, self._limit - rows)
         if self._thinned:
             blocks = self._hide(blocks, rows)
         if self._shuffled:
-            blocks = _shuffle(blocks, derive(self._seed, SHUFFLED))
+            blocks = shuffle(blocks, derive(self._seed, SHUFFLED))
         marked = self._number(blocks)
         self._bookmark, self._blocks = self._mark(), marked if self.live else one_ahead(marked)
 
@@ -211,15 +185,15 @@ class TableStream(Stream):
         known = len(self.vocabulary.features), len(self.vocabulary.classes)
         reader = self._reader
         malformed = reader.malformed_rows, reader.malformed_lines
-        return Bookmark(reader.source.places(), reader.schema(), known, *malformed)
+        return Bookmark(reader.file.chunk, reader.schema(), known, *malformed)
 
-    def _number(self, blocks: Iterator[Block]) -> Generator[tuple[Block, Bookmark], None, None]:
-        for rows, lines in blocks:
+    def _number(self, blocks: Iterator[RowBlock]) -> MarkedBlocks:
+        for block in blocks:
             bookmark = self._mark()
-            yield Block(self._numbering.rows(rows), lines), bookmark
+            yield RowBlock(self._numbering.rows(block.rows), block.lines), bookmark
 
     def _last_line(self) -> int:
-        return int(self._block.lines[self._cursor - 1]) if self._cursor else self._line
+        return int(self.chunk.lines[self.taken - 1]) if self.taken else self._line
 
     def _malformed_rows(self) -> int:
         """But for those that a resumed run will meet again."""
@@ -228,69 +202,22 @@ class TableStream(Stream):
 
     def _handed_out(self) -> tuple[int, int]:
         """How many features and classes the rows handed out so far have brought."""
-        rows, (features, classes) = self._block.rows[: self._cursor], self._bookmark.known
+        rows, (features, classes) = self.chunk.rows[: self.taken], self._bookmark.known
         features = max(features, int(rows.features.max(initial=-1)) + 1)
         if self.task == "regression":
             return features, 0
         return features, max(classes, int(np.nanmax(rows.labels, initial=-1)) + 1)
 
-    def _hide(self, blocks: Iterator[Block], row: int) -> Iterator[Block]:
-        reader, key = self._reader, derive(self._seed, MISSINGNESS)
-        extent = self._extent = self._extent or self._measure()
+    def _hide(self, blocks: Iterator[RowBlock], row: int) -> Iterator[RowBlock]:
+        reader, config, key = self._reader, self._config, derive(self._seed, MISSINGNESS)
+        extent = self._extent or measure(reader, config, self._limit, self._filled_columns)
+        self._extent = extent
+        if isinstance(reader.encoder, PairEncoder):
+            blocks = reader.encoder.with_zeros(blocks, extent.columns)
         for block in blocks:
-            pieces: Iterator[Block] = iter([block])
-            if isinstance(reader.encoder, PairEncoder):
-                pieces = _with_zeros(block, reader.encoder, extent.columns)
-            for rows, lines in pieces:
-                ordinals = np.array(reader.draft.ordinals, np.int64)
-                yield Block(hide(rows, row, ordinals, self._config.missingness, extent, key), lines)
-                row += len(rows)
-
-    def _measure(self) -> Extent:
-        """Reads the table once more, if a pattern needs its length or LIBSVM's width is unknown."""
-        config, encoder = self._config, self._reader.encoder
-        needs_rows = config.missingness.pattern != "random"
-        needs_columns = isinstance(encoder, PairEncoder) and config.features is None
-        if self.live and needs_rows and self._limit is None:
-            raise InputError("data.missingness.pattern: on a live feed it needs max_samples")
-        if self.live or not (needs_rows or needs_columns):
-            return Extent(self._limit or 0, max(encoder.width, self._filled_columns))
-        survey = Reader(config, self._reader.schema())
-        with closing(survey.source):
-            blocks = survey.draft.bounded(survey.blocks())
-            if self._limit is not None and not config.shuffle:
-                blocks = _first_rows(blocks, self._limit)
-            rows = sum(len(block.rows) for block in blocks)
-        return Extent(
-            min(rows, self._limit or rows), max(survey.encoder.width, self._filled_columns)
-        )
+            rows = hide(block.rows, row, reader.draft, config.missingness, extent, key)
+            yield RowBlock(rows, block.lines)
+            row += len(block)
 
 
-def _first_rows(blocks: Iterator[Block], count: int) -> Iterator[Block]:
-    while count > 0 and (block := next(blocks, None)):
-        yield block.cut(0, count)
-        count -= len(block.rows)
-
-
-def _shuffle(blocks: Iterator[Block], key: int) -> Iterator[Block]:
-    held = [block for block in blocks if len(block.rows)]
-    if not held:
-        return
-    last_line = held[-1].lines[-1]
-    rows = Rows.concatenate([block.rows for block in held])
-    del held
-    order = np.random.default_rng(key).permutation(len(rows))
-    most = len(rows) // (len(rows.features) // BLOCK_ENTRIES + 1) + 1
-    # Small blocks come first, since nothing is learned until one is ready.
-    size = most // 8 + 1
-    while len(order):
-        chosen, order, size = order[:size], order[size:], min(2 * size, most)
-        yield Block(rows.take(chosen), np.full(len(chosen), last_line))
-
-
-def _with_zeros(block: Block, encoder: PairEncoder, width: int) -> Iterator[Block]:
-    """In pieces, since a block of sparse rows may be huge once filled."""
-    step = BLOCK_ENTRIES // max(width, 1) + 1
-    for start in range(0, len(block.rows), step):
-        rows, lines = block.cut(start, start + step)
-        yield Block(encoder.fill_zeros(rows, width), lines)
+open_table = TableStream

@@ -24,7 +24,7 @@ SHARED_SLOTS = 12_000
 SHARED = "(shared)"
 MAX_CLASSES = 10_000
 
-Task = Literal["classification", "regression"]
+TaskName = Literal["classification", "regression"]
 Label = str | int | float | bool
 Row = Mapping[Any, Any]
 PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32})
@@ -48,7 +48,7 @@ class Vocabulary:
     Past the `budget`, or a column's share of it, new features are hashed to shared slots.
     """
 
-    def __init__(self, task: Task, budget: int | None = None) -> None:
+    def __init__(self, task: TaskName, budget: int | None = None) -> None:
         self.task, self._budget = task, budget
         self.features: list[Feature] = []
         self.classes: list[Label] = []

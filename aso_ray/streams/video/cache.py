@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from filelock import FileLock
@@ -65,19 +65,10 @@ class FrameCache:
         return used
 
 
-class CachedClip(Clip):
-    def __init__(self, source: VideoFile, cache: FrameCache) -> None:
-        super().__init__(source.name, source.format, source.label)
-        self._source, self._cache = source, cache
-
-    def count(self) -> int:
-        return self._source.count()
-
-    def fingerprint(self) -> Any:
-        return self._source.fingerprint()
-
-    def continued(self, earlier: Any, cursor: Cursor, first_frame: int | None) -> Cursor | None:
-        return self._source.continued(earlier, cursor, first_frame)
+class CachedVideo(VideoFile):
+    def __init__(self, video: VideoFile, cache: FrameCache) -> None:
+        super().__init__(video.path, video.name, video.format, video.label)
+        self._cache = cache
 
     def chunks(self, after: Cursor = START) -> Chunks:
         """A cache that fails, as on a full disk, costs only time."""
@@ -89,19 +80,18 @@ class CachedClip(Clip):
                         after = Cursor(after.frames + len(chunk), int(chunk["stamp"][-1]))
         except OSError as error:
             log.warning("Reading %s without data.cache: %s", self.name, error.strerror)
-            yield from self._source.chunks(after)
+            yield from super().chunks(after)
 
     def pick(self, *picks: Pick) -> list[np.ndarray]:
         # A long file is sampled by seeking; the cache must not change which frames that gives.
-        if not self._source.is_long():
-            with suppress(UnreadableClip):  # the source says whether some of it will do
-                return super().pick(*picks)
-        return self._source.pick(*picks)
+        if not self.is_long():
+            with suppress(UnreadableClip):  # decoding says whether some of it will do
+                return Clip.pick(self, *picks)
+        return super().pick(*picks)
 
     def _through_cache(self, after: Cursor) -> Chunks:
-        source, size = self._source, self.format.dtype.itemsize
-        stat = source.path.stat()
-        identity = ascii((LAYOUT, str(source.path), stat.st_size, stat.st_mtime_ns, source.format))
+        stat, size = self.path.stat(), self.format.dtype.itemsize
+        identity = ascii((LAYOUT, str(self.path), stat.st_size, stat.st_mtime_ns, self.format))
         path = self._cache.folder / (hashlib.sha256(identity.encode()).hexdigest()[:32] + SUFFIX)
         if path.exists():
             with path.open("rb") as file:
@@ -109,10 +99,10 @@ class CachedClip(Clip):
                 while len(chunk := np.fromfile(file, self.format.dtype, CHUNK_FRAMES)):
                     yield chunk
         elif after.frames:
-            yield from source.chunks(after)
+            yield from super().chunks(after)
         else:
             with self._cache.writer(path, self.count() * size) as file:
-                for chunk in source.chunks():
+                for chunk in super().chunks():
                     if file is not None:
                         file.write(chunk.tobytes())
                     yield chunk

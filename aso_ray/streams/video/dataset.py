@@ -6,13 +6,15 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.registry import Registry
 from aso_ray.core.settings import Settings, UserPath
-from aso_ray.streams.video import ucf101
+from aso_ray.streams.base import SourceConfig, Stream
 from aso_ray.streams.video.cache import FrameCache
 from aso_ray.streams.video.clip import Clip, FrameFormat
-from aso_ray.streams.video.generated import generated_clips
 from aso_ray.streams.video.listing import ClipFinder
+from aso_ray.streams.video.stream import FrameStream
 
+VIDEO_SOURCES: Registry["VideoSource"] = Registry("aso_ray.streams.video.sources")
 LARGEST_SIDE = 4096
 Url = Annotated[str, Field(pattern=r"^\w+://", strict=True)]
 
@@ -20,6 +22,8 @@ Url = Annotated[str, Field(pattern=r"^\w+://", strict=True)]
 class VideoConfig(Settings):
     path: Url | UserPath | None = Field(None, union_mode="left_to_right")
     """A video, a folder of videos or images, a `.txt` manifest, UCF101's folder, or a URL."""
+    source: Annotated[Any | None, VIDEO_SOURCES] = None
+    """Where the frames come from; by default told from `path`."""
     generated: PositiveInt | None = None
     """Without a `path`, train on made-up video with this many clips in each of six classes."""
     width: int = Field(171, ge=8, le=LARGEST_SIDE)
@@ -48,7 +52,9 @@ class VideoConfig(Settings):
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
-        if self.path is None and self.generated is None:
+        if self.source is not None:
+            self.source.check_path(self.path)
+        elif self.path is None and self.generated is None:
             raise ValueError("say where the video is, with data.path=...")
         return self
 
@@ -56,35 +62,48 @@ class VideoConfig(Settings):
     def frame_format(self) -> FrameFormat:
         return FrameFormat(self.width, self.height, self.stride, self.fps)
 
+    def find_source(self) -> "VideoSource":
+        sources = VIDEO_SOURCES.choices()
+        name = next((name for name, it in sources.items() if it.claims(self.path)), "footage")
+        return self.source or sources[name](name=name)
+
 
 class VideoDataset(NamedTuple):
     stream: list[Clip]
-    probe_train: list[Clip]
-    probe_test: list[Clip]
-    heldout: list[Clip]
-    facts: dict[str, Any]
+    probe_train: list[Clip] = []
+    probe_test: list[Clip] = []
+    heldout: list[Clip] = []
+    facts: dict[str, Any] = {}
+
+
+class VideoSource(SourceConfig):
+    """A subclass has a `name`, its keys and `clips`, and goes into VIDEO_SOURCES."""
+
+    @classmethod
+    def claims(cls, path: object) -> bool:
+        """Whether it reads this `data.path` where no source is named."""
+        return False
+
+    def clips(self, data: VideoConfig, finder: ClipFinder) -> list[Clip]:
+        """Those to train on, in order."""
+        return []
+
+    def dataset(self, data: VideoConfig, finder: ClipFinder, training: bool) -> VideoDataset:
+        """A source with labelled clips of its own adds those."""
+        return VideoDataset(self.clips(data, finder) if training else [])
+
+    def open(self, data: VideoConfig, dataset: VideoDataset, backlog: int) -> Stream:
+        if not dataset.stream:
+            raise InputError(f"data.source: {self.name} has no clips")
+        return FrameStream(dataset.stream, dataset.facts)
 
 
 def find_dataset(
     config: VideoConfig, training: bool = True, missing_ok: bool = False
 ) -> VideoDataset:
-    """A URL has no clips to stream, and without `training` they are not looked for."""
+    """A feed has no clips to stream, and without `training` they are not looked for."""
     finder = ClipFinder(config.frame_format, _open_cache(config), missing_ok)
-    facts: dict[str, Any] = {}
-    if config.path is None:
-        assert config.generated
-        stream = train = generated_clips(config.generated, finder.format)
-        test = generated_clips(config.generated, finder.format, first=len(train))
-    elif isinstance(config.path, str):
-        stream, train, test = [], [], []
-    elif ucf101.is_ucf101(config.path):
-        split = ucf101.read_split(config.path, config.split, finder)
-        train, test, facts["absent_clips"] = (
-            ucf101.validation_split(split) if config.validation else split
-        )
-        stream = train
-    else:
-        stream, train, test = finder.footage(config.path, "data.path") if training else [], [], []
+    stream, train, test, _, facts = config.find_source().dataset(config, finder, training)
     if config.validation and "absent_clips" not in facts:
         raise InputError("data.validation: only UCF101 has groups to hold out")
 

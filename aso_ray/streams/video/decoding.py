@@ -1,11 +1,11 @@
 """A video file as a clip, through PyAV."""
 
-import itertools
 import math
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +71,7 @@ class VideoFile(Clip):
         chunk, filled = np.empty(CHUNK_FRAMES - 1, self.format.dtype), 0
         try:
             with self._kept_after(after) as (track, kept):
-                fit = FrameFitter(self.format, track.stream)
+                fit = FrameFitter(self.format, track.pixel_aspect)
                 for frame, stamp, time in kept:
                     if filled == len(chunk):
                         yield chunk
@@ -106,16 +106,14 @@ class VideoFile(Clip):
     def _pick_by_seeking(self, count: int, consecutive: bool) -> np.ndarray:
         with self._open() as track:
             container, seconds = track.container, track.promised_seconds()
-            fit = FrameFitter(self.format, track.stream)
+            fit = FrameFitter(self.format, track.pixel_aspect)
             shares = [0.5] if consecutive else (np.arange(count) + 0.5) / count
             picked: list[np.ndarray] = []
             for share in shares:
                 # The key frame before each time will do, and needs no other frame decoded.
                 container.seek((container.start_time or 0) + int(share * seconds * av.time_base))
                 kept = thin(track.decode(track.packets()), self.format)
-                picked += (
-                    fit(k.frame) for k in itertools.islice(kept, count if consecutive else 1)
-                )
+                picked += (fit(k.frame) for k in islice(kept, count if consecutive else 1))
         if not picked:
             raise UnreadableClip("it has no frames")
         return np.stack(picked)[np.arange(count) * len(picked) // count]
@@ -127,7 +125,7 @@ class VideoFile(Clip):
         pixels: list[Any] = []
         try:
             with self._kept_after(START) as (track, kept):
-                fit = FrameFitter(self.format, track.stream)
+                fit = FrameFitter(self.format, track.pixel_aspect)
                 for index, each in enumerate(kept):
                     pixels.append(fit(each.frame) if index in wanted else None)
         except UnreadableClip:
@@ -166,9 +164,8 @@ class VideoFile(Clip):
 class FrameFitter:
     """Makes a frame upright, with square pixels, scaled to cover the format and cropped to it."""
 
-    def __init__(self, frame_format: FrameFormat, stream: av.VideoStream) -> None:
-        self._format = frame_format
-        self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+    def __init__(self, frame_format: FrameFormat, pixel_aspect: float) -> None:
+        self._format, self._pixel_aspect = frame_format, pixel_aspect
         self._reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
@@ -208,6 +205,6 @@ def file_fingerprint(path: Path, size: int | None = None) -> list[int]:
 
 
 def _after(count: int, frames: Iterator[Decoded], track: Track) -> Iterator[Decoded]:
-    for _ in itertools.islice(frames, count):
+    for _ in islice(frames, count):
         track.take_damage()  # it was counted when they were read
     return frames

@@ -5,7 +5,7 @@ import json
 import logging
 import zlib
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,7 @@ MOST_ABSENT = 100_000
 @dataclass(slots=True, eq=False)
 class Entry:
     name: str
-    fingerprint: Any
+    fingerprint: Any = None
     """The clip's, from before it was read."""
     frames: int = START.frames
     stamp: int = START.stamp
@@ -42,7 +42,7 @@ class Entry:
         self.frames, self.stamp = self.frames + len(frames), int(frames["stamp"][-1])
 
 
-def pack(entries: Sequence[Entry]) -> str:
+def pack(entries: Iterable[Entry]) -> str:
     rows = [[e.name, e.fingerprint, e.frames, e.stamp, e.first_frame, e.finished] for e in entries]
     return base64.b64encode(zlib.compress(json.dumps(rows).encode(), 1)).decode()
 

@@ -8,46 +8,20 @@ from pathlib import Path
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.settings import local_path
-from aso_ray.streams.video.cache import CachedClip, FrameCache
+from aso_ray.streams.video.cache import CachedVideo, FrameCache
 from aso_ray.streams.video.clip import Clip, FrameFormat
 from aso_ray.streams.video.decoding import VideoFile
 from aso_ray.streams.video.images import ImageSequence
 
 log = logging.getLogger(__name__)
 
-VIDEO_ENDINGS = frozenset(
-    [
-        ".3gp",
-        ".asf",
-        ".avi",
-        ".dav",
-        ".flv",
-        ".gif",
-        ".h264",
-        ".h265",
-        ".hevc",
-        ".m2ts",
-        ".m4v",
-        ".mjpeg",
-        ".mkv",
-        ".mov",
-        ".mp4",
-        ".mpeg",
-        ".mpg",
-        ".mts",
-        ".mxf",
-        ".ogv",
-        ".ts",
-        ".vob",
-        ".webm",
-        ".wmv",
-        ".y4m",
-    ]
+VIDEO_ENDINGS = (
+    *(".3gp", ".asf", ".avi", ".dav", ".flv", ".gif", ".h264", ".h265", ".hevc", ".m2ts", ".m4v"),
+    *(".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob"),
+    *(".webm", ".wmv", ".y4m"),
 )
-IMAGE_ENDINGS = frozenset(
-    [".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
-)
-MANIFEST_ENDINGS = frozenset([".m3u", ".txt"])
+IMAGE_ENDINGS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+MANIFEST_ENDINGS = (".m3u", ".txt")
 
 
 class ClipFinder:
@@ -61,7 +35,7 @@ class ClipFinder:
 
     def video(self, path: Path, name: str, label: str | None = None) -> Clip:
         clip = VideoFile(path, name, self.format, label)
-        return CachedClip(clip, self._cache) if self._cache else clip
+        return CachedVideo(clip, self._cache) if self._cache else clip
 
     def footage(self, path: Path, key: str) -> list[Clip]:
         """A video, a manifest of paths, a folder's videos, or failing those, its images: a clip
@@ -137,7 +111,7 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
-def _files(folder: Path, endings: frozenset[str], above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _files(folder: Path, endings: tuple[str, ...], above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Depth first, without hidden files such as the `._clip.mp4` that macOS leaves."""
     if (real := folder.resolve()) in above:  # a link back up the tree
         return

@@ -1,12 +1,13 @@
-"""A camera, or any URL that PyAV opens, as a stream."""
+"""Frames that come in their own time, as from a camera."""
 
-import itertools
 import logging
 import threading
 import time
+from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -14,73 +15,95 @@ import numpy as np
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.settings import without_secrets
 from aso_ray.streams.base import Position, Stream
-from aso_ray.streams.video.clip import FrameFormat, UnreadableClip, checksum
+from aso_ray.streams.video.clip import UnreadableClip, checksum
+from aso_ray.streams.video.dataset import VideoConfig, VideoDataset, VideoSource
 from aso_ray.streams.video.decoding import FrameFitter
-from aso_ray.streams.video.packets import Track, thin
 
 log = logging.getLogger(__name__)
 
-SILENCE_SECONDS = 10.0
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 10.0
-# After this many damaged packets in a row, a camera's connection counts as broken.
-HOPELESS_PACKETS = 1000
-# Formats whose size is that of a playlist or of one picture, and not of the video.
-ENDLESS_FORMATS = ("hls", "dash", "sdp", "mpjpeg", "image2", "_pipe")
-START: Position = {
-    "dropped_frames": 0,
-    "reconnections": 0,
-    "damaged_frames": 0,
-    # How many of a recording's frames were read, and the checksums of its 1st, 2nd, 4th, 8th...
-    "frames": 0,
-    "checksums": [],
-}
+# How many of a recording's frames were read, and the checksums of its 1st, 2nd, 4th, 8th...
+BEGINNING: Position = {"frames": 0, "checksums": []}
+
+
+class Connection(NamedTuple):
+    recording: bool
+    """It starts with the same frames each time, and can wait for the reader."""
+    frames: Iterator[av.VideoFrame]
+    pixel_aspect: float = 1
+    take_damage: Callable[[], int] = lambda: 0
+
+
+class FeedSource(VideoSource):
+    @abstractmethod
+    def connect(
+        self, data: VideoConfig, wanted: Callable[..., bool]
+    ) -> AbstractContextManager[Connection]:
+        """Frames for as long as they are `wanted`. After an OSError it is called again."""
+
+    def open(self, data: VideoConfig, dataset: VideoDataset, backlog: int) -> Stream:
+        return LiveStream(self, data, backlog)
+
+
+class _OtherRecording(Exception):
+    """The source no longer gives the frames that were read from it."""
 
 
 class LiveStream(Stream):
-    """Holds at most `backlog` frames. When training falls behind, the oldest are dropped.
-
-    A URL whose video has a duration or a size is a recording: it waits for the reader, gives each
-    frame once, and ends.
-    """
+    """A thread connects again and again, and queues at most `backlog` frames. When training falls
+    behind, a recording waits, and of a camera's frames the oldest are dropped."""
 
     live = True
 
-    def __init__(self, url: str, frame_format: FrameFormat, backlog: int, patience: float) -> None:
-        self._settings = url, frame_format, backlog, patience
-        self._shape = frame_format.height, frame_format.width, 3
-        self._feed = _Feed(*self._settings, None)
+    def __init__(self, source: FeedSource, data: VideoConfig, backlog: int) -> None:
+        self._source, self._data = source, data
+        self._shown = without_secrets(str(data.path or f"the source {source.name}"))
+        self._position = {"dropped_frames": 0, "reconnections": 0, "damaged_frames": 0} | BEGINNING
+        self._place = BEGINNING  # after the last frame that was queued
+        # Each frame, with the count of damaged ones before it, and a recording's place after it.
+        self._queue: deque[tuple[np.ndarray, int, Position]] = deque(maxlen=backlog)
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._closed = self._recording = self._resumed = False
+        self._failure: Exception | None = None
+        self._received = 0
 
     @property
     def repeatable(self) -> bool:
-        return self._feed.recording
+        return self._recording
 
     def wait(self, seconds: float | None) -> bool:
-        feed = self._feed
         # Not before: frames that came while the actors were starting would count as dropped.
-        if feed.ident is None:
-            feed.start()
-        with feed.changed:
-            return feed.changed.wait_for(lambda: bool(feed.frames) or feed.closed, seconds)
+        if self._thread.ident is None:
+            self._thread.start()
+        with self._changed:
+            return self._changed.wait_for(lambda: bool(self._queue) or self._closed, seconds)
 
     def ready(self) -> int:
         self.wait(None)
-        with self._feed.changed:
-            if self._feed.failure and not self._feed.frames:
-                raise self._feed.failure
-            return len(self._feed.frames)
+        with self._changed:
+            if self._failure and not self._queue:
+                raise self._failure
+            return len(self._queue)
 
     def read(self, count: int) -> np.ndarray:
-        frames = self._feed.take(min(count, self.ready()))
-        return np.array(frames, np.uint8).reshape(-1, *self._shape)
+        frames = np.empty(min(count, self.ready()), self._data.frame_format.dtype["pixels"])
+        with self._changed:
+            for index in range(len(frames)):
+                frames[index], damaged, place = self._queue.popleft()
+                self._position["damaged_frames"] += damaged
+                self._position |= place
+            self._changed.notify_all()
+        return frames
 
     def position(self) -> Position:
-        with self._feed.changed:
-            return dict(self._feed.position)
+        with self._changed:
+            return dict(self._position)
 
     def seek(self, position: Position) -> None:
         """A camera goes on with what arrives next, and a recording after what was read."""
-        self._feed.close()
-        self._feed = _Feed(*self._settings, position)
+        self._position |= position
+        self._place, self._resumed = {key: self._position[key] for key in BEGINNING}, True
 
     def facts(self) -> dict[str, Any]:
         counts = self.position()
@@ -88,144 +111,88 @@ class LiveStream(Stream):
         return {name: counts[name] for name in ("dropped_frames", "reconnections", *damaged)}
 
     def close(self) -> None:
-        self._feed.close()
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
 
-
-class _OtherRecording(Exception):
-    """The URL no longer gives the frames that were read from it."""
-
-
-class _Feed(threading.Thread):
-    """Connects again and again, and queues what comes."""
-
-    def __init__(
-        self,
-        url: str,
-        frame_format: FrameFormat,
-        backlog: int,
-        patience: float,
-        position: Position | None,
-    ) -> None:
-        super().__init__(daemon=True)
-        self._url, self._format, self._patience = url, frame_format, patience
-        self._shown = without_secrets(url)
-        self._resumed = position is not None
-        self.position = START | (position or {})
-        # Each frame, with the count of damaged ones before it, and a recording's place after it.
-        self.frames: deque[tuple[np.ndarray, int, Position]] = deque(maxlen=backlog)
-        self.changed = threading.Condition()
-        self.closed = False
-        self.failure: Exception | None = None
-        self.recording = False
-        self._received = 0
-        self._place = {key: self.position[key] for key in ("frames", "checksums")}
-
-    def take(self, count: int) -> list[np.ndarray]:
-        with self.changed:
-            taken = [self.frames.popleft() for _ in range(count)]
-            for _, damaged, place in taken:
-                self.position["damaged_frames"] += damaged
-                self.position |= place
-            self.changed.notify_all()
-        return [pixels for pixels, _, _ in taken]
-
-    def close(self) -> None:
-        with self.changed:
-            self.closed = True
-            self.changed.notify_all()
-
-    def run(self) -> None:
+    def _run(self) -> None:
         try:
             self._connect_again_and_again()
         except Exception as error:  # raised again on the reader's thread
-            self.failure = error
+            self._failure = error
         self.close()
 
     def _connect_again_and_again(self) -> None:
         down_since, pause, broken_at = None, FIRST_RETRY_SECONDS, None
-        while not self.closed:
-            before, cause, broken = self._received, "it ended", False
+        patience = self._data.retry_seconds
+        while not self._closed:
+            before = self._received
             try:
-                self._receive()
-                if self.recording or self.closed:
-                    return
+                with self._source.connect(self._data, lambda *_: not self._closed) as connection:
+                    self._receive(connection)
+                return
             except _OtherRecording:
                 log.warning("%s gives another recording now, which counts as new", self._shown)
-                self._place = {"frames": 0, "checksums": []}
+                self._place = BEGINNING
                 continue
             except (UnreadableClip, av.FFmpegError, OSError) as error:
-                # Never the text of FFmpeg's error, which has the whole URL.
+                # Never the text of another's error, which may have the whole URL.
                 own = isinstance(error, UnreadableClip)
                 cause = str(error) if own else getattr(error, "strerror", None) or "no answer"
-                broken = self.recording and (own or isinstance(error, av.InvalidDataError))
+                broken = self._recording and (own or isinstance(error, av.InvalidDataError))
+            if self._closed:
+                return
             if not (self._received or self._resumed):
-                raise InputError(f"data.path: no video comes from {self._shown} ({cause})")
+                key = "data.path" if self._data.path else "data.source"
+                raise InputError(f"{key}: no video comes from {self._shown} ({cause})")
             if broken and broken_at == self._place:  # twice, so it is not the connection
                 log.warning("Skipping what cannot be read of %s: %s", self._shown, cause)
                 return
             broken_at = self._place if broken else None
             if down_since is None or self._received > before:
                 log.warning("Lost %s (%s); reconnecting", self._shown, cause)
-                self.position["reconnections"] += 1
+                self._position["reconnections"] += 1
                 down_since, pause = time.monotonic(), FIRST_RETRY_SECONDS
-            elif time.monotonic() - down_since > self._patience:
+            elif time.monotonic() - down_since > patience:
                 raise RunError(
                     f"{self._shown} has been down for longer than data.retry_seconds ({cause})"
                 )
-            with self.changed:
-                self.changed.wait_for(lambda: self.closed, min(pause, self._patience))
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed, min(pause, patience))
             pause = min(2 * pause, LONGEST_RETRY_SECONDS)
 
-    def _receive(self) -> None:
-        """Queue frames for as long as the connection holds."""
-        # UDP does not get through NAT or into a container, and tears frames where it does.
-        options = {"rtsp_flags": "prefer_tcp"} if self._url.lower().startswith("rtsp") else {}
-        with av.open(self._url, container_options=options, timeout=SILENCE_SECONDS) as container:
-            track = Track(container)
-            sized = bool(container.size) and not container.format.name.endswith(ENDLESS_FORMATS)
-            self.recording = sized or bool(container.duration)
-            for pixels, place in (self._unread if self.recording else self._arriving)(track):
-                with self.changed:
-                    if self.recording:
-                        self.changed.wait_for(lambda: self.closed or not self._full())
-                    if self.closed:
-                        return
-                    if self._full():
-                        self.position["dropped_frames"] += 1
-                        self.position["damaged_frames"] += self.frames[0][1]
-                    self.frames.append((pixels.copy(), track.take_damage(), place))
-                    self._received, self._place = self._received + 1, place
-                    self.changed.notify_all()
-
-    def _arriving(self, track: Track) -> Iterator[tuple[np.ndarray, Position]]:
-        fit = FrameFitter(self._format, track.stream)
-        packets = itertools.takewhile(
-            lambda _: not self.closed and track.damaged_in_a_row < HOPELESS_PACKETS, track.packets()
-        )
-        for each in thin(track.decode(packets), self._format):
-            yield fit(each.frame), self._place
-
-    def _unread(self, track: Track) -> Iterator[tuple[np.ndarray, Position]]:
-        """A recording from its start, which every server can give, less what was queued before."""
-        fit = FrameFitter(self._format, track.stream)
-        read, checksums = self._place["frames"], self._place["checksums"]
-        # A packet waits for the next, so that the piece of one at a cut is never decoded.
-        demuxed = itertools.chain(track.container.demux(track.stream), [None])
-        packets = (packet for packet, _ in itertools.pairwise(demuxed) if not self.closed)
-        number = 0
-        for number, each in enumerate(thin(track.decode_whole(packets), self._format), start=1):
-            marked = number.bit_count() == 1
-            if number > read:
-                pixels = fit(each.frame)
+    def _receive(self, connection: Connection) -> None:
+        self._recording, frames, pixel_aspect, take_damage = connection
+        fit = FrameFitter(self._data.frame_format, pixel_aspect)
+        # A recording comes from its start, which every server can give.
+        queued = self._place["frames"] if self._recording else 0
+        checksums, number = self._place["checksums"], 0
+        for number, frame in enumerate(frames, start=1):
+            marked = self._recording and number.bit_count() == 1
+            if number > queued:
+                pixels = fit(frame).copy()
                 checksums = [*checksums, checksum(pixels)] if marked else checksums
-                yield pixels, {"frames": number, "checksums": checksums}
+                if self._recording:
+                    self._place = {"frames": number, "checksums": checksums}
+                self._put(pixels, take_damage())
             else:
-                track.take_damage()  # it was counted when they were read
-                if marked and checksum(fit(each.frame)) != checksums[number.bit_length() - 1]:
+                take_damage()  # it was counted when they were read
+                if marked and checksum(fit(frame)) != checksums[number.bit_length() - 1]:
                     raise _OtherRecording
-        if number > read:
-            with self.changed:
-                self.position["damaged_frames"] += track.take_damage()
+        with self._changed:
+            if self._recording and number > queued and not self._closed:
+                self._position["damaged_frames"] += take_damage()
 
-    def _full(self) -> bool:
-        return len(self.frames) == self.frames.maxlen
+    def _put(self, pixels: np.ndarray, damaged: int) -> None:
+        queue = self._queue
+        with self._changed:
+            if self._recording:
+                self._changed.wait_for(lambda: self._closed or len(queue) != queue.maxlen)
+            if self._closed:
+                return
+            if len(queue) == queue.maxlen:
+                self._position["dropped_frames"] += 1
+                self._position["damaged_frames"] += queue[0][1]
+            queue.append((pixels, damaged, self._place))
+            self._received += 1
+            self._changed.notify_all()

@@ -41,6 +41,7 @@ class Track:
             raise UnreadableClip(f"its frames pass {LARGEST_SOURCE_SIDE:,} pixels a side")
         self.raw = self.stream.start_time is None
         self.rate = self.stream.guessed_rate or 25
+        self.pixel_aspect = float(self.stream.sample_aspect_ratio or 1)
         self._unit = self.stream.time_base or 1
         self._step = 1 / (self.rate * self._unit)  # from one frame's timestamp to the next
         self.start = float((self.stream.start_time or 0) * self._unit)

@@ -1,12 +1,9 @@
 """Clips played one after another, decoded in parallel and a bounded distance ahead."""
 
 import logging
-import queue
-import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
@@ -14,10 +11,11 @@ import numpy as np
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.machine import keep_freed_memory, usable_cores
+from aso_ray.streams.ahead import ReadAhead
 from aso_ray.streams.base import Position
 from aso_ray.streams.chunked import ChunkedStream
 from aso_ray.streams.video import ledger
-from aso_ray.streams.video.clip import START, Clip, Cursor, UnreadableClip
+from aso_ray.streams.video.clip import Chunks, Clip, UnreadableClip
 from aso_ray.streams.video.ledger import Entry
 
 log = logging.getLogger(__name__)
@@ -33,9 +31,11 @@ class FrameStream(ChunkedStream):
         super().__init__(np.empty(0, clips[0].format.dtype))
         self._clips, self._workers, self._facts = clips, decoding_threads(), facts
         self._skipped: dict[str, str] = {}
-        self._entries: list[Entry] = []
-        self._waiting: deque[tuple[Clip, Entry | None]] = deque((clip, None) for clip in clips)
-        self._decoders: deque[_Decoder] = deque()  # of the first clips that are waiting
+        self._entries: dict[Entry, None] = {}  # an ordered set
+        self._waiting = deque((clip, Entry(clip.name)) for clip in clips)
+        self._decoders: deque[ReadAhead[np.ndarray]] = (
+            deque()
+        )  # of the first clips that are waiting
         self._frames = self._damaged = 0
         self._source: Entry | None = None  # of `chunk`
         self._warned: Entry | None = None
@@ -73,23 +73,20 @@ class FrameStream(ChunkedStream):
         self._enter_taken()
         while self._waiting:
             for clip, entry in islice(self._waiting, len(self._decoders), self._workers):
-                self._decoders.append(_Decoder(clip, entry.cursor if entry else START))
-            item, (clip, entry) = self._decoders[0].take(), self._waiting[0]
-            if entry is None:
-                entry = Entry(clip.name, self._decoders[0].fingerprint)
-                self._entries.append(entry)
-                self._waiting[0] = clip, entry
-            if isinstance(item, np.ndarray):
-                if len(item):
+                self._decoders.append(ReadAhead(_decode(clip, entry), CHUNKS_AHEAD + 1))
+            clip, entry = self._waiting[0]
+            try:
+                for chunk in filter(len, self._decoders[0]):
                     self._source, self._entered = entry, 0
-                    return item
-                continue
-            if item is not None:
-                self._skip(clip, item)
-            elif self._source is entry:  # it may have been incomplete at an earlier try
-                self._skipped.pop(clip.name, None)
-            entry.finished = item is None
-            self._decoders.popleft()
+                    return chunk
+                if self._source is entry:  # it may have been incomplete at an earlier try
+                    self._skipped.pop(clip.name, None)
+                entry.finished = True
+            except UnreadableClip as problem:
+                self._skip(clip, problem)
+            finally:
+                self._entries[entry] = None
+            self._decoders.popleft().close()
             self._waiting.popleft()
         return None
 
@@ -110,15 +107,16 @@ class FrameStream(ChunkedStream):
         present = set(found)
         absent = [entry for entry in entries if entry not in present]
         forgotten = set(absent[: -ledger.MOST_ABSENT])
-        self._entries = [entry for entry in entries if entry not in forgotten]
+        self._entries = {entry: None for entry in entries if entry not in forgotten}
         self._frames, self._damaged = position["frames"], position["damaged"]
         self._skipped |= position["skipped"]
         self._waiting.clear()
         to_come = 0
         for clip, count, entry in zip(self._clips, self._counts, found, strict=True):
-            if entry is None or not entry.finished:
+            entry = entry or Entry(clip.name)
+            if not entry.finished:
                 self._waiting.append((clip, entry))
-                to_come += max(count - (entry.frames if entry else 0), 0)
+                to_come += max(count - entry.frames, 0)
         # The same data keeps its first estimate, so that evaluations fall where they would have.
         changed = absent or ledger.pack(entries) != position["clips"]
         if changed or position.get("counted") != self.length:
@@ -140,7 +138,7 @@ class FrameStream(ChunkedStream):
 
     def close(self) -> None:
         while self._decoders:
-            self._decoders.pop().cancel()
+            self._decoders.pop().close()
 
     def _enter_taken(self) -> None:
         if self._source is None or not len(frames := self.chunk[self._entered : self.taken]):
@@ -173,38 +171,9 @@ def decoding_threads() -> int:
     return min(usable_cores() + 1, MOST_THREADS)
 
 
-class _Decoder:
-    """Decodes one clip on a thread of its own; PyAV works without the interpreter's lock."""
-
-    def __init__(self, clip: Clip, after: Cursor) -> None:
-        self._chunks: queue.Queue[np.ndarray | Exception | None] = queue.Queue(CHUNKS_AHEAD)
-        self._cancelled = False
-        self.fingerprint: Any = None
-        self._thread = threading.Thread(target=self._decode, args=(clip, after), daemon=True)
-        self._thread.start()
-
-    def take(self) -> np.ndarray | UnreadableClip | None:
-        """A chunk, or how the clip ends."""
-        item = self._chunks.get()
-        if isinstance(item, Exception) and not isinstance(item, UnreadableClip):
-            raise item
-        return item
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        while self._thread.is_alive():
-            with suppress(queue.Empty):
-                self._chunks.get(timeout=0.005)
-
-    def _decode(self, clip: Clip, after: Cursor) -> None:
-        try:
-            # First: what a recorder appends meanwhile must make the clip look changed.
-            self.fingerprint = ledger.fingerprint(clip)
-            with closing(clip.chunks(after)) as chunks:
-                for chunk in chunks:
-                    if self._cancelled:
-                        return
-                    self._chunks.put(chunk)
-            self._chunks.put(None)
-        except Exception as error:  # raised again on the reader's thread
-            self._chunks.put(error)
+def _decode(clip: Clip, entry: Entry) -> Chunks:
+    """On a thread of its own; PyAV works without the interpreter's lock."""
+    # First: what a recorder appends meanwhile must make the clip look changed.
+    if entry.fingerprint is None:
+        entry.fingerprint = ledger.fingerprint(clip)
+    yield from clip.chunks(entry.cursor)

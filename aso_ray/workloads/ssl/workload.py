@@ -8,8 +8,6 @@ from aso_ray.core.errors import InputError
 from aso_ray.core.learner import Learner, LearnerSetup
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.video.dataset import find_dataset
-from aso_ray.streams.video.live import LiveStream
-from aso_ray.streams.video.stream import FrameStream
 from aso_ray.workloads.base import Reported, Workload
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.evaluation import Evaluation
@@ -48,10 +46,8 @@ class SslWorkload(Workload):
 
     def open_stream(self) -> Stream:
         data = self.config.data
-        if isinstance(data.path, str):
-            backlog = BACKLOG_BATCHES * self.config.batch_size
-            return LiveStream(data.path, data.frame_format, backlog, data.retry_seconds)
-        return FrameStream(self.dataset.stream, self.dataset.facts)
+        backlog = BACKLOG_BATCHES * self.config.batch_size
+        return data.find_source().open(data, self.dataset, backlog)
 
     def open_shuffled(self) -> Stream:
         if not self.dataset.stream and self.config.max_samples is None:

@@ -11,7 +11,7 @@ from aso_ray.streams.tables.cells.entries import Draft, Entries
 from aso_ray.streams.tables.cells.kinds import Kind, tell_kind
 from aso_ray.streams.tables.cells.numbers import Notation, is_text
 from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.formats.source import Cells, Column, Source
+from aso_ray.streams.tables.formats.base import Cells, Column, TableFile
 from aso_ray.streams.tables.roles import Roles
 
 MAX_KEYS = 10_000
@@ -27,11 +27,16 @@ class ColumnEncoder:
     """
 
     def __init__(
-        self, config: TableConfig, roles: Roles, notation: Notation, draft: Draft, source: Source
+        self,
+        config: TableConfig,
+        roles: Roles,
+        notation: Notation,
+        draft: Draft,
+        file: TableFile,
     ) -> None:
         self._config, self._roles, self._notation = config, roles, notation
-        self._draft, self._file = draft, source.name
-        self._most = config.features or (np.inf if source.layout.names else MAX_KEYS)
+        self._draft, self._file = draft, file.name
+        self._most = config.features or (np.inf if file.layout.names else MAX_KEYS)
         self._ordinals: dict[str, int] = {}
         self._kinds: dict[str, Kind] = {}
 
@@ -62,36 +67,34 @@ class ColumnEncoder:
 
     def leading_features(self, columns: int) -> list[int]:
         """The features of the first columns, but for categories, which are not known ahead."""
-        names = [name for name in list(self._ordinals)[:columns] if name in self._kinds]
-        return [feature for name in names for feature in self._fixed_features(name)]
+        features = []
+        for ordinal, name in enumerate(list(self._ordinals)[:columns]):
+            kind = self._kinds.get(name, "category")
+            if kind != "category" and kind != "mixed":
+                names = [name] if kind == "number" else dates.cycles(name, np.empty(0), kind)
+                features += [self._draft.index(ordinal, it) for it in names]
+        return features
 
     def encode(self, cells: Cells) -> list[Entries]:
         self.meet(cells)
         parts = []
         settled = [name for name in cells.columns if name in self._kinds]
         for name in sorted(settled, key=self._ordinals.__getitem__):
-            column, kind = cells.columns[name], self._kinds[name]
+            column, kind, ordinal = cells.columns[name], self._kinds[name], self._ordinals[name]
             if kind == "category" or kind == "mixed":
                 parts.append(self._categories(name, column, mixed=kind == "mixed"))
                 continue
             if kind == "number":
                 numbers, bad = self._notation.parse(column.values)
                 cells.reject(column, bad, f"column {name!r}", NOT_A_NUMBER)
-                arrays = [numbers]
+                features = {name: numbers}
             else:
-                arrays = dates.cycle_values(self._moments(name, cells, column, kind), kind)
-            for feature, values in zip(self._fixed_features(name), arrays, strict=True):
-                parts.append(Entries(column.rows, feature, values))
+                features = dates.cycles(name, self._moments(name, cells, column, kind), kind)
+            for feature, values in features.items():
+                parts.append(Entries(column.rows, self._draft.index(ordinal, feature), values))
         if self._config.features is None and self.width >= self._most:
             parts += self._later_keys(cells)
         return parts
-
-    def _fixed_features(self, name: str) -> list[int]:
-        kind, ordinal = self._kinds[name], self._ordinals[name]
-        if kind == "category" or kind == "mixed":
-            return []
-        names = [name] if kind == "number" else dates.cycle_names(name, kind)
-        return [self._draft.index(ordinal, it) for it in names]
 
     def _tell_kind(self, name: str, values: pa.Array) -> Kind | None:
         where = f"{self._file}: column {name!r}"
@@ -116,8 +119,7 @@ class ColumnEncoder:
         features, values = np.zeros(len(spellings), np.int64), np.full(len(spellings), np.nan)
         for code, cell in enumerate(spellings):
             if not self._notation.is_missing_text(cell):
-                number = self._notation.fraction(cell) if mixed else None
-                category, values[code] = (cell, 1.0) if number is None else (None, number)
+                category, values[code] = self._notation.category(cell, mixed)
                 features[code] = self._draft.index(self._ordinals[name], name, category)
         return Entries(column.rows, features[codes], values[codes])
 

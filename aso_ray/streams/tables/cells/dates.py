@@ -78,19 +78,14 @@ def best_readings(present: pa.Array) -> list[DateKind]:
     return [best]
 
 
-def cycle_names(column: str, kind: DateKind) -> list[str]:
-    return [f"{column} ({cycle} {wave})" for cycle in _cycles(kind) for wave in ("sine", "cosine")]
-
-
-def cycle_values(seconds: np.ndarray, kind: DateKind) -> list[np.ndarray]:
-    """One array for each of `cycle_names`."""
-    periods = [CYCLES[cycle] for cycle in _cycles(kind)]
-    angles = [2 * np.pi * (seconds % period) / period for period in periods]
-    return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
-
-
-def _cycles(kind: DateKind) -> list[str]:
-    return {"time": ["day"], "month": ["year"]}.get(kind, list(CYCLES))
+def cycles(column: str, seconds: np.ndarray, kind: DateKind) -> dict[str, np.ndarray]:
+    """The features of a column of moments, by name."""
+    features = {}
+    for cycle in {"time": ["day"], "month": ["year"]}.get(kind, list(CYCLES)):
+        angle = 2 * np.pi * (seconds % CYCLES[cycle]) / CYCLES[cycle]
+        features[f"{column} ({cycle} sine)"] = np.sin(angle)
+        features[f"{column} ({cycle} cosine)"] = np.cos(angle)
+    return features
 
 
 def _order_matters(cell: str) -> bool:

@@ -13,7 +13,7 @@ from aso_ray.streams.tables.cells.numbers import Notation, matches
 from aso_ray.streams.tables.cells.spelling import fold
 from aso_ray.streams.tables.cells.task import ASK, NUMBERED_CLASSES
 from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.formats.source import Cells, Column, Source
+from aso_ray.streams.tables.formats.base import Cells, Column, TableFile
 
 NOT_A_NUMBER = "is not a finite number: see data.missing_markers and data.decimal"
 AN_AMOUNT = f"is an amount, and the first labels looked like classes: {ASK}"
@@ -34,15 +34,15 @@ class LabelEncoder:
         schema: dict[str, Any],
         notation: Notation,
         draft: Draft,
-        source: Source,
+        file: TableFile,
     ) -> None:
-        self._name, self._task, self._source = name, schema["task"], source
+        self._name, self._task, self._file = name, schema["task"], file
         self._notation, self._known = notation, draft.labels
         self._guessed = config.task == "auto" and schema.get("task_guessed", True)
         self._on_trial = schema.get("labels_on_trial", 0) if self._guessed else 0
         self._kept = sorted(map(fold, config.keep_labels)) or schema.get("keep_labels", [])
         self._na_is_open = "na" not in (*self._kept, *map(fold, notation.markers))
-        self._may_ask = schema.get("is_new", False) and not source.live
+        self._may_ask = schema.get("is_new", False) and not file.live
 
     def state(self) -> dict[str, Any]:
         return {
@@ -87,7 +87,7 @@ class LabelEncoder:
             elif doubtful and self._ends_trial(number, codes, code):
                 line = int(cells.lines[column.rows[np.argmax(codes == code)]])
                 message = f"with {spelling!r}, the labels could be classes or amounts: {ASK}"
-                raise self._source.error(line, message)
+                raise self._file.error(line, message)
             elif why := self._refusal(number if doubtful else np.nan):
                 refused[why].append(code)
             else:
@@ -120,4 +120,4 @@ class LabelEncoder:
             cells.reject(column, matches(labels, r"^\s*NA\s*$"), f"the label {self._name!r}", why)
         elif not matches(known, r"^[-\d]").all():
             self._na_is_open = False
-            logger.warning(f"{self._source.name}: the label 'NA' is read as missing: {NA_KEYS}")
+            logger.warning(f"{self._file.name}: the label 'NA' is read as missing: {NA_KEYS}")

@@ -41,12 +41,10 @@ class ValueReader:
         if settle and len(self._kinds) < MAX_COLUMNS:
             self._kinds[column] = kind
         if kind == "category" or kind == "mixed":
-            number = NOTATION.fraction(cell)
-            return [(column, cell, 1.0) if number is None else (column, None, number)]
+            return [(column, *NOTATION.category(cell, mixed=True))]
         if kind != "number" and not math.isnan(seconds := dates.parse_moment(cell, kind)):
-            waves = map(float, dates.cycle_values(np.array(seconds), kind))
-            names = dates.cycle_names(column, kind)
-            return [(name, None, wave) for name, wave in zip(names, waves, strict=True)]
+            waves = dates.cycles(column, np.array(seconds), kind)
+            return [(name, None, float(wave)) for name, wave in waves.items()]
         number = _parse(cell)
         return [(column, cell, 1.0)] if number is None else self.read(column, number, settle)
 

@@ -1,7 +1,7 @@
 """Numbers and missing values, as people write them."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -58,24 +58,16 @@ def guess_decimal(text: pa.Array, separator: str | None) -> tuple[str, str | Non
     return ".", doubtful[0].as_py() if len(doubtful) else None
 
 
-@dataclass
 class Notation:
     """How one table writes numbers and missing values."""
 
-    decimal: str = "."
-    markers: tuple[str, ...] = ()
-    _missing_text: set[str] = field(init=False)
-    _missing_words: pa.Array = field(init=False)
-    _missing_numbers: np.ndarray = field(init=False)
-
-    def __post_init__(self) -> None:
-        markers = [marker.strip().lower() for marker in self.markers]
+    def __init__(self, decimal: str = ".", markers: Sequence[str] = ()) -> None:
+        self.decimal, self.markers = decimal, markers
+        markers = [marker.strip().lower() for marker in markers]
         self._missing_text = {*MISSING, *map(fold, markers)}
         self._missing_words = pa.array([*MISSING, *MISSING_AMONG_NUMBERS, *markers])
         plain = [marker.replace(",", ".") for marker in markers]
-        self._missing_numbers = np.array(
-            [float(marker) for marker in plain if re.match(_PLAIN, marker)]
-        )
+        self._missing_numbers = [float(marker) for marker in plain if re.match(_PLAIN, marker)]
 
     def is_missing_text(self, text: str) -> bool:
         if self.markers or not text.isascii():
@@ -87,6 +79,11 @@ class Notation:
         if self.decimal in text and _FRACTION.fullmatch(text := text.replace(self.decimal, ".")):
             return float(text)
         return None
+
+    def category(self, text: str, mixed: bool) -> tuple[str | None, float]:
+        """A cell's category and its 1; or in a `mixed` column, maybe none and its number."""
+        number = self.fraction(text) if mixed else None
+        return (text, 1.0) if number is None else (None, number)
 
     def present(self, text: pa.Array) -> pa.Array:
         """The cells that no spelling of missing covers, trimmed."""
@@ -107,7 +104,7 @@ class Notation:
             numbers = to_floats(values) if plain else self._parse_written(values)
         except pa.ArrowInvalid:
             numbers = self._parse_written(values)
-        if len(self._missing_numbers):
+        if self._missing_numbers:
             numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
         bad = np.abs(numbers) > LARGEST_VALUE
         if not bad.any():

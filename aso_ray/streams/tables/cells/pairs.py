@@ -1,5 +1,6 @@
 """LIBSVM's indices as features."""
 
+from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from aso_ray.core.errors import InputError
+from aso_ray.streams.tables.blocks import BLOCK_ENTRIES, RowBlock
 from aso_ray.streams.tables.cells.entries import Draft, Entries, assemble
 from aso_ray.streams.tables.cells.numbers import Notation
 from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.formats.source import Cells
+from aso_ray.streams.tables.formats.base import Cells
 from aso_ray.streams.tables.rows import Rows
 
 MAX_FILLED = 1_000_000
@@ -64,8 +66,15 @@ class PairEncoder:
             return [Entries(column.rows, self._features_of(indices), values)]
         return [Entries(column.rows[kept], self._features_of(indices[kept]), values[kept])]
 
-    def fill_zeros(self, rows: Rows, width: int) -> Rows:
-        """The rows with an entry for each of the first `width` columns."""
+    def with_zeros(self, blocks: Iterator[RowBlock], width: int) -> Iterator[RowBlock]:
+        """Each row with an entry for each of the first `width` columns, which makes blocks huge."""
+        step = BLOCK_ENTRIES // max(width, 1) + 1
+        for block in blocks:
+            for start in range(0, len(block), step):
+                part = block[start : start + step]
+                yield RowBlock(self._fill_zeros(part.rows, width), part.lines)
+
+    def _fill_zeros(self, rows: Rows, width: int) -> Rows:
         leading = np.array(self.leading_features(width), np.int64)
         slot_of = np.full(len(self._draft.features), -1)
         slot_of[leading] = np.arange(len(leading))
@@ -76,9 +85,7 @@ class PairEncoder:
         every_row = np.repeat(np.arange(len(rows)), len(leading))
         filled = Entries(every_row, np.tile(leading, len(rows)), dense.ravel())
         outside = Entries(
-            owners[~inside],
-            rows.features[~inside].astype(np.int64),
-            rows.values[~inside],
+            owners[~inside], rows.features[~inside].astype(np.int64), rows.values[~inside]
         )
         return assemble([filled, outside], rows.labels, rows.ids)
 

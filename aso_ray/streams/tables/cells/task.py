@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from aso_ray.core.errors import InputError
 from aso_ray.streams.tables.cells.numbers import Notation
-from aso_ray.streams.tables.vocabulary import Task
+from aso_ray.streams.tables.vocabulary import TaskName
 
 AUTO_CLASSES = 30
 NUMBERED_CLASSES = 100
@@ -37,7 +37,7 @@ def guess_task(labels: pa.Array, notation: Notation, live: bool, where: str) -> 
     return {"task": task, "task_guessed": True, "labels_on_trial": trial}
 
 
-def _task_of(numbers: np.ndarray) -> Task | None:
+def _task_of(numbers: np.ndarray) -> TaskName | None:
     distinct, counts = np.unique(numbers, return_counts=True)
     if np.any(distinct % 1 != 0):
         return "regression"

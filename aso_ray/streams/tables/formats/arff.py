@@ -1,22 +1,25 @@
 """Weka's ARFF: declared attributes above comma-separated rows."""
 
 import re
+from typing import Literal
 
 from aso_ray.core.errors import InputError
-from aso_ray.streams.tables.formats.delimited import DelimitedSource
+from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
+from aso_ray.streams.tables.formats.delimited import DelimitedSplitter
 from aso_ray.streams.tables.formats.dialect import Dialect
-from aso_ray.streams.tables.formats.text import Chunk, TextFile
+from aso_ray.streams.tables.formats.opening import TableSource
+from aso_ray.streams.tables.formats.text import Lines, TextFile
 
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'(.+?)'|"(.+?)"|([^\s{]+))\s*(\S.*)""", re.I)
 _DATA = re.compile(rb"^[ \t]*@data\b", re.I | re.M)
 
 
-class ArffSource(DelimitedSource):
+class ArffSplitter(DelimitedSplitter):
     def _is_regular(self, data: bytes) -> bool:
         return super()._is_regular(data) and not any(mark in data for mark in b"%{\\")
 
-    def _lines(self, chunk: Chunk, faults: dict[int, str]) -> list[str]:
-        lines = chunk.lines(faults)
+    def _lines(self, chunk: Lines, faults: dict[int, str]) -> list[str]:
+        lines = chunk.decode(faults)
         for index, line in enumerate(lines):
             opening = line.lstrip()[:1]
             if opening == "{":
@@ -26,20 +29,27 @@ class ArffSource(DelimitedSource):
         return lines
 
 
-def open_arff(file: TextFile) -> ArffSource:
-    while not (marker := _DATA.search(file.chunk.data)):
-        if not file.extend_head():
-            raise InputError(f"{file.name}: has no @data line")
-    header = Chunk(file.chunk.data[: marker.start()], 0, 0).lines({})
-    types: dict[str, str] = {}
-    for number, line in enumerate(header, 1):
-        if line.lstrip().lower().startswith("@attribute"):
-            found = _ATTRIBUTE.match(line)
-            if not found or (name := found[1] or found[2] or found[3]) in types:
-                raise InputError(f"{file.name}, line {number}: expected a new name and a type")
-            types[name] = found[4]
-    first_quote = re.search(rb"""(?:^|,)\s*(['"])""", file.chunk.data[marker.end() :], re.M)
-    quote = first_quote[1].decode() if first_quote else "'"
-    dialect = Dialect(",", tuple(types), len(header) + 1, quote=quote, escape="\\")
-    nominal = frozenset(name for name, declared in types.items() if declared.startswith("{"))
-    return ArffSource(file, dialect, nominal)
+@TABLE_SOURCES.register
+class ArffSource(TableSource):
+    name: Literal["arff"]
+    """Weka's ARFF in `data.path`."""
+    opening = rb"(\s|%.*\n)*+@relation"
+
+    def read_header(self, file: TextFile, data: TableConfig, known: list[str]) -> None:
+        while not (marker := _DATA.search(file.chunk.data)):
+            if not file.extend_head():
+                raise InputError(f"{file.name}: has no @data line")
+        header = Lines(file.chunk.data[: marker.start()], 0, 0).decode({})
+        types: dict[str, str] = {}
+        for number, line in enumerate(header, 1):
+            if line.lstrip().lower().startswith("@attribute"):
+                found = _ATTRIBUTE.match(line)
+                if not found or (name := found[1] or found[2] or found[3]) in types:
+                    raise file.error(number, "expected a new name and a type")
+                types[name] = found[4]
+        first_quote = re.search(rb"""(?:^|,)\s*(['"])""", file.chunk.data[marker.end() :], re.M)
+        quote = first_quote[1].decode() if first_quote else "'"
+        dialect = Dialect(",", tuple(types), len(header) + 1, quote=quote, escape="\\")
+        nominal = frozenset(name for name, declared in types.items() if declared.startswith("{"))
+        file.layout, file.split = dialect.layout(nominal), ArffSplitter(dialect, file.live).split
+        file.passed_lines = dialect.header_lines

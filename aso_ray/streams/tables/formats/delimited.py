@@ -4,6 +4,7 @@ import csv
 import logging
 from functools import partial
 from itertools import chain
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,34 +12,28 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from aso_ray.core.errors import InputError
-from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.formats.dialect import SAMPLE_ROWS, Dialect, sniff
-from aso_ray.streams.tables.formats.source import Cells, Column, TableLayout
-from aso_ray.streams.tables.formats.text import MAX_LINE_CHARACTERS, Chunk, TextFile
-from aso_ray.streams.tables.formats.text_source import TextSource
+from aso_ray.streams.tables.cells.spelling import fold
+from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
+from aso_ray.streams.tables.formats.base import Cells, Column
+from aso_ray.streams.tables.formats.dialect import Dialect
+from aso_ray.streams.tables.formats.opening import TableSource
+from aso_ray.streams.tables.formats.sniffing import SAMPLE_ROWS, sniff
+from aso_ray.streams.tables.formats.text import MAX_LINE_CHARACTERS, Lines, TextFile
 
 logger = logging.getLogger(__name__)
 
 
-class DelimitedSource(TextSource):
+class DelimitedSplitter:
     """Arrow splits a chunk with one full row on each line; `csv`, which counts lines, any other."""
 
-    def __init__(
-        self, file: TextFile, dialect: Dialect, categories: frozenset[str] = frozenset()
-    ) -> None:
-        self._dialect = dialect
+    def __init__(self, dialect: Dialect, live: bool) -> None:
+        self._dialect, self._live = dialect, live
         self._kept = {name: index for index, name in enumerate(dialect.names) if name}
-        layout = TableLayout(list(self._kept), dialect.has_header, categories, dialect.separator)
-        if dialect.names and dialect.names[-1] is None:
-            layout.empty_last = len(dialect.names)
-        super().__init__(file, layout, dialect.header_lines)
         numbers = [str(index) for index in range(len(dialect.names))]
+        quote = False if dialect.quotes is False else dialect.quote
         self._arrow_options = (
             pa.csv.ReadOptions(column_names=numbers, use_threads=False, block_size=1 << 30),
-            pa.csv.ParseOptions(
-                delimiter=dialect.separator,
-                quote_char=dialect.quotes is not False and dialect.quote,
-            ),
+            pa.csv.ParseOptions(delimiter=dialect.separator, quote_char=quote),
         )
         self._as_text = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(numbers, pa.string()),
@@ -49,7 +44,7 @@ class DelimitedSource(TextSource):
         self._heading_words = pa.array(chain(*dialect.heading), pa.string())
         self._heading_bytes = set("".join(chain(*dialect.heading[:1])).encode())
 
-    def split(self, chunk: Chunk) -> Cells:
+    def split(self, chunk: Lines) -> Cells:
         return self._split_with_arrow(chunk) or self._split_with_csv(chunk)
 
     def _is_regular(self, data: bytes) -> bool:
@@ -58,10 +53,10 @@ class DelimitedSource(TextSource):
         odd_quotes = quote in data and (data.count(quote) % 2 == 1 or b" " + quote in data)
         return self._dialect.separator != " " and not odd_quotes
 
-    def _lines(self, chunk: Chunk, faults: dict[int, str]) -> list[str]:
-        return chunk.lines(faults)
+    def _lines(self, chunk: Lines, faults: dict[int, str]) -> list[str]:
+        return chunk.decode(faults)
 
-    def _split_with_arrow(self, chunk: Chunk) -> Cells | None:
+    def _split_with_arrow(self, chunk: Lines) -> Cells | None:
         if not self._is_regular(chunk.data):
             return None
         try:
@@ -69,18 +64,16 @@ class DelimitedSource(TextSource):
         except pa.ArrowInvalid:
             return None
         overflows = any(column.null_count < len(table) for column in table.columns[self._width :])
-        if overflows or len(table) != len(chunk.line_ends):
+        if overflows or len(table) != len(chunk) or self._may_hold_heading(chunk, table):
             return None
         rows = np.arange(len(table))
         columns = {
             name: Column(table.column(index).chunk(0), rows) for name, index in self._kept.items()
         }
-        if self._may_hold_heading(chunk, table):
-            return None
         as_written = partial(self._as_written, chunk, columns)
         return Cells(chunk.line_numbers, columns, {}, as_written=as_written)
 
-    def _may_hold_heading(self, chunk: Chunk, table: pa.Table) -> bool:
+    def _may_hold_heading(self, chunk: Lines, table: pa.Table) -> bool:
         """Whether the last column has a word of the header, as its copies do."""
         # A letter that the chunk lacks is the quickest way to know.
         if not self._heading_bytes or not all(it in chunk.data for it in self._heading_bytes):
@@ -88,7 +81,7 @@ class DelimitedSource(TextSource):
         cells = pc.ascii_trim_whitespace(table.column(self._width - 1).chunk(0))
         return bool(pc.is_in(cells, self._heading_words).true_count)
 
-    def _as_written(self, chunk: Chunk, columns: dict[str, Column], name: str) -> pa.Array:
+    def _as_written(self, chunk: Lines, columns: dict[str, Column], name: str) -> pa.Array:
         """Splits again the lines on which the column is null."""
         values, number = columns[name].values, str(self._kept[name])
         lines = chunk.line_array().filter(values.is_null()).buffers()[2]
@@ -96,17 +89,17 @@ class DelimitedSource(TextSource):
         written = pa.csv.read_csv(lines, *self._arrow_options, only).column(0).combine_chunks()
         return pc.replace_with_mask(values, values.is_null(), written)
 
-    def _split_with_csv(self, chunk: Chunk) -> Cells:
+    def _split_with_csv(self, chunk: Lines) -> Cells:
         faults: dict[int, str] = {}
         lines = self._lines(chunk, faults)
         # On a live feed an open quote must not swallow the rows after it.
-        groups = [[line] for line in lines] if self.live else [lines]
+        groups = [[line] for line in lines] if self._live else [lines]
         records = chain.from_iterable(
             self._dialect.records(group, before, faults)
             for before, group in enumerate(groups, chunk.lines_before)
         )
         numbers, cells = [], []
-        heading = self._dialect.heading
+        heading, width = self._dialect.heading, self._width
         openers = {"", *chain(*heading)}
         for record in records:
             first_line, last_line, row = record
@@ -116,9 +109,7 @@ class DelimitedSource(TextSource):
             if words and sorted(words) == sorted(heading[0]):
                 faults[first_line] = "has the header's columns in another order: reorder that part"
             elif not self._dialect.fits(row):
-                faults[first_line] = (
-                    f"has {len(row)} cells, and the table has {self._width} columns"
-                )
+                faults[first_line] = f"has {len(row)} cells, and the table has {width} columns"
             else:
                 numbers.append(last_line)
                 cells.append(row)
@@ -130,22 +121,34 @@ class DelimitedSource(TextSource):
         return Cells(np.array(numbers, np.int64), columns, faults)
 
 
-def open_delimited(file: TextFile, config: TableConfig) -> DelimitedSource:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    most_lines = SAMPLE_ROWS + (config.skip_lines or 0)
+@TABLE_SOURCES.register
+class DelimitedSource(TableSource):
+    name: Literal["delimited"]
+    """CSV and its kin in `data.path`."""
+
+    def read_header(self, file: TextFile, data: TableConfig, known: list[str]) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+        first_line = file.chunk.data[: file.chunk.data.find(b"\n")].decode(errors="replace")
+        if fold(first_line.strip('"')) in map(fold, known):  # one column, so no separator to tell
+            data = data.model_copy(update={"separator": data.separator or "\t", "header": True})
+        dialect = _read_dialect(file, data)
+        for units in dialect.heading[1:]:
+            logger.info(f"{file.name}: skipped the units below the header: {', '.join(units)}")
+        file.layout, file.split = dialect.layout(), DelimitedSplitter(dialect, file.live).split
+        file.passed_lines = dialect.header_lines
+
+
+def _read_dialect(file: TextFile, config: TableConfig) -> Dialect:
+    skipped = config.skip_lines or 0
     while True:
         faults: dict[int, str] = {}
-        dialect = sniff(file.chunk.lines(faults), config, file.live)
+        dialect = sniff(file.chunk.decode(faults), config, file.live)
         for line, fault in faults.items():
-            if line > (config.skip_lines or 0) and (
-                not dialect or line <= dialect.header_lines + 1
-            ):
-                raise InputError(f"{file.name}, line {line}: {fault}")
+            if line > skipped and (not dialect or line <= dialect.header_lines + 1):
+                raise file.error(line, fault)
         if dialect:
-            for units in dialect.heading[1:]:
-                logger.info(f"{file.name}: skipped the units below the header: {', '.join(units)}")
-            return DelimitedSource(file, dialect)
-        if file.chunk.last_line > most_lines or not file.extend_head():
+            return dialect
+        if len(file.chunk) > SAMPLE_ROWS + skipped or not file.extend_head():
             raise InputError(
                 f"{file.name}: has no rows of two or more columns; "
                 "if it does, set data.separator or data.header"

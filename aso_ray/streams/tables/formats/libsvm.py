@@ -1,52 +1,59 @@
 """LIBSVM: a label, then `index:value` for each feature that is not zero."""
 
+from typing import Literal
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from aso_ray.streams.tables.cells.numbers import matches, to_mask
-from aso_ray.streams.tables.formats.source import Cells, Column, Pairs
-from aso_ray.streams.tables.formats.text import Chunk
-from aso_ray.streams.tables.formats.text_source import TextSource
+from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
+from aso_ray.streams.tables.formats.base import Cells, Column, Pairs, TableLayout
+from aso_ray.streams.tables.formats.opening import TableSource
+from aso_ray.streams.tables.formats.text import Lines, TextFile
 
 LABEL = "label"
 INDEX_DIGITS = 10
+_NO_PAIRS = rb"(\s|#.*\n|[-+.\d]+ *\n)*+"
 
 
-class LibsvmSource(TextSource):
-    def split(self, chunk: Chunk) -> Cells:
-        faults: dict[int, str] = {}
-        lines = _lines_of(chunk, faults)
-        if b"#" in chunk.data or b"qid:" in chunk.data:
-            lines = pc.replace_substring_regex(lines, r"#.*|qid:\S+", "")
-        lines = pc.ascii_trim_whitespace(lines)
-        filled = to_mask(pc.not_equal(lines, ""))
-        by_row = pc.ascii_split_whitespace(lines.filter(filled))
-        words = Column(by_row.flatten(), pc.list_parent_indices(by_row).to_numpy())
+@TABLE_SOURCES.register
+class LibsvmSource(TableSource):
+    name: Literal["libsvm"]
+    """LIBSVM's sparse rows in `data.path`."""
+    opening = _NO_PAIRS + rb"([-+.\w]+[ \t]+)?(qid:\d+ )?(\d+:[-+.\de]+[ \t]*)++(#.*)?\n"
 
-        halves = pc.split_pattern(words.values, ":")
-        parts, starts = halves.values, halves.offsets.to_numpy()
-        counts, starts = np.diff(starts), starts[:-1]
-        is_label = (counts == 1) & (np.diff(words.rows, prepend=-1) > 0)
-        labels = Column(words.values.filter(is_label), words.rows[is_label])
-        cells = Cells(chunk.line_numbers[filled], {LABEL: labels}, faults)
-        cells.reject(labels, matches(labels.values, ","), "the label", "is more than one label")
-        lengths = pc.binary_length(parts).to_numpy()
-        is_index = to_mask(pc.ascii_is_decimal(parts)) & (lengths <= INDEX_DIGITS)
-        is_pair = (counts == 2) & is_index[starts] & (lengths[starts + counts - 1] > 0)
-        cells.reject(words, ~is_pair & ~is_label, "a feature", "is not index:value")
-
-        starts = starts[is_pair]
-        indices = pc.cast(parts.take(starts), pa.int64()).to_numpy()
-        cells.pairs = Pairs(indices, Column(parts.take(starts + 1), words.rows[is_pair]))
-        _reject_repeats(cells, cells.pairs)
-        return cells
+    def read_header(self, file: TextFile, data: TableConfig, known: list[str]) -> None:
+        file.layout, file.split = TableLayout([LABEL]), _split
 
 
-def _lines_of(chunk: Chunk, faults: dict[int, str]) -> pa.Array:
-    if not chunk.data.isascii():
-        return pa.array(chunk.lines(faults), pa.string())
-    return chunk.line_array()
+def _split(chunk: Lines) -> Cells:
+    faults: dict[int, str] = {}
+    lines = chunk.line_array() if chunk.data.isascii() else pa.array(chunk.decode(faults))
+    if b"#" in chunk.data or b"qid:" in chunk.data:
+        lines = pc.replace_substring_regex(lines, r"#.*|qid:\S+", "")
+    lines = pc.ascii_trim_whitespace(lines)
+    filled = to_mask(pc.not_equal(lines, ""))
+    by_row = pc.ascii_split_whitespace(lines.filter(filled))
+    words = Column(by_row.flatten(), pc.list_parent_indices(by_row).to_numpy())
+
+    halves = pc.split_pattern(words.values, ":")
+    parts, starts = halves.values, halves.offsets.to_numpy()
+    counts, starts = np.diff(starts), starts[:-1]
+    is_label = (counts == 1) & (np.diff(words.rows, prepend=-1) > 0)
+    labels = Column(words.values.filter(is_label), words.rows[is_label])
+    cells = Cells(chunk.line_numbers[filled], {LABEL: labels}, faults)
+    cells.reject(labels, matches(labels.values, ","), "the label", "is more than one label")
+    lengths = pc.binary_length(parts).to_numpy()
+    is_index = to_mask(pc.ascii_is_decimal(parts)) & (lengths <= INDEX_DIGITS)
+    is_pair = (counts == 2) & is_index[starts] & (lengths[starts + counts - 1] > 0)
+    cells.reject(words, ~is_pair & ~is_label, "a feature", "is not index:value")
+
+    starts = starts[is_pair]
+    indices = pc.cast(parts.take(starts), pa.int64()).to_numpy()
+    cells.pairs = Pairs(indices, Column(parts.take(starts + 1), words.rows[is_pair]))
+    _reject_repeats(cells, cells.pairs)
+    return cells
 
 
 def _reject_repeats(cells: Cells, pairs: Pairs) -> None:

@@ -1,62 +1,76 @@
-"""Opening a table in whichever format it has."""
+"""Opening a table with the source that is named, or that its content calls for."""
 
 import re
-from collections.abc import Collection
+from abc import abstractmethod
+from functools import partial
+from typing import Any, ClassVar
 
 from aso_ray.core.errors import InputError
-from aso_ray.streams.tables.config import TableConfig, is_live
-from aso_ray.streams.tables.formats.arff import open_arff
-from aso_ray.streams.tables.formats.delimited import open_delimited
-from aso_ray.streams.tables.formats.jsonl import JsonLinesSource
-from aso_ray.streams.tables.formats.libsvm import LABEL, LibsvmSource
-from aso_ray.streams.tables.formats.source import Source, TableLayout
-from aso_ray.streams.tables.formats.text import TextFile, open_bytes
-from aso_ray.streams.tables.vocabulary import fold
+from aso_ray.streams.base import SourceConfig
+from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
+from aso_ray.streams.tables.formats.base import TableFile
+from aso_ray.streams.tables.formats.text import TextFile, name_of, open_bytes
 
-PARQUET_MAGIC = b"PAR1"
 ARCHIVE_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd")
-# By content, since these files are as often named .txt or .data as anything else.
-OPENINGS = {
-    "jsonl": rb'\s*(\{\s*["}]|\[\s*\{)',
-    "arff": rb"(\s|%.*\n)*+@relation",
-    "libsvm": rb"(\s|#.*\n|[-+.\d]+ *\n)*+([-+.\w]+[ \t]+)?(qid:\d+ )?"
-    rb"(\d+:[-+.\de]+[ \t]*)++(#.*)?\n",
-}
 
 
-def open_source(config: TableConfig, known: Collection[str] = ()) -> Source:
-    """`known` are the names of the columns that an earlier table had."""
-    if config.path is None:
+class TableSource(SourceConfig):
+    """A format of `data.path`. It is told by content, since .txt and .data may hold anything."""
+
+    reads_path = True
+    magic: ClassVar[tuple[bytes, ...]] = ()
+    """What the files of a binary format start with."""
+    opening: ClassVar[bytes] = b""
+    """The pattern that those of a text format start with."""
+
+    def open(self, data: TableConfig) -> TableFile:
+        return _open_text(data)
+
+    @abstractmethod
+    def read_header(self, file: Any, data: TableConfig, known: list[str]) -> None:
+        """Set the file's `layout` and `split`. `known` are the columns of an earlier table."""
+
+
+def open_file(data: TableConfig, known: list[str]) -> TableFile:
+    if data.source is None and data.path is None:
         raise InputError("data.path: name a table's file, or - for standard input")
-    if not is_live(config.path):
-        with open_bytes(config.path) as file:
-            magic = file.read(8)
-        if magic.startswith(ARCHIVE_MAGICS):
-            raise InputError(f"{config.path}: is a workbook or an archive: save it as CSV")
-        if config.format == "parquet" or (not config.format and magic.startswith(PARQUET_MAGIC)):
-            from aso_ray.streams.tables.formats.parquet import ParquetSource  # Slow to import.
-
-            return ParquetSource(config.path)
-    elif config.format == "parquet":
-        raise InputError("data.format: Parquet cannot be read from a pipe")
-    text = TextFile(config.path, config.encoding)
-    match config.format or _tell_format(text):
-        case "jsonl":
-            return JsonLinesSource(text, has_ids=config.id is not None)
-        case "libsvm":
-            return LibsvmSource(text, TableLayout([LABEL]))
-        case "arff":
-            return open_arff(text)
-    first_line = text.chunk.data[: text.chunk.data.find(b"\n")].decode(errors="replace")
-    if fold(first_line.strip('"')) in map(fold, known):  # one column, so no separator to tell
-        config = config.model_copy(update={"separator": config.separator or "\t", "header": True})
-    return open_delimited(text, config)
+    sources = TABLE_SOURCES.choices()
+    if data.source is not None:
+        source, file = data.source, data.source.open(data)
+    elif name := data.format or _tell_binary_format(data):
+        source = sources[name](name=name)
+        file = source.open(data)
+    else:  # A pipe cannot be opened again once its format is told.
+        file = _open_text(data)
+        name = _tell_text_format(file)
+        source = sources[name](name=name)
+    source.read_header(file, data, known)
+    return file
 
 
-def _tell_format(text: TextFile) -> str:
+def _open_text(data: TableConfig) -> TextFile:
+    assert data.path is not None
+    if _magic(data).startswith(ARCHIVE_MAGICS):
+        raise InputError(f"{data.path}: is a workbook or an archive: save it as CSV")
+    return TextFile(name_of(data.path), data.live, partial(open_bytes, data.path), data.encoding)
+
+
+def _magic(data: TableConfig) -> bytes:
+    if data.path is None or data.live:
+        return b""
+    with open_bytes(data.path) as file:
+        return file.read(8)
+
+
+def _tell_binary_format(data: TableConfig) -> str | None:
+    magic, sources = _magic(data), TABLE_SOURCES.choices().items()
+    return next((name for name, source in sources if magic.startswith(source.magic)), None)
+
+
+def _tell_text_format(text: TextFile) -> str:
     while re.fullmatch(rb"(\s|[#%].*\n)*+", text.chunk.data) and text.extend_head():
         pass
-    for name, opening in OPENINGS.items():
-        if re.match(opening, text.chunk.data, re.IGNORECASE):
+    for name, source in TABLE_SOURCES.choices().items():
+        if source.opening and re.match(source.opening, text.chunk.data, re.IGNORECASE):
             return name
     return "delimited"

@@ -4,11 +4,13 @@ A clip shows one textured shape drifting over a plain background. The texture is
 size and path are its own. Frames of a clip are near copies, as in real footage.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from aso_ray.streams.video.clip import START, Chunks, Clip, Cursor, FrameFormat
+from aso_ray.streams.video.dataset import VIDEO_SOURCES, VideoConfig, VideoDataset, VideoSource
+from aso_ray.streams.video.listing import ClipFinder
 
 FRAMES = 48
 FRAME_RATE = 25
@@ -57,3 +59,18 @@ class GeneratedClip(Clip):
 def generated_clips(per_class: int, frame_format: FrameFormat, first: int = 0) -> list[Clip]:
     labels = list(TEXTURES) * per_class
     return [GeneratedClip(first + n, label, frame_format) for n, label in enumerate(labels)]
+
+
+@VIDEO_SOURCES.register
+class GeneratedSource(VideoSource):
+    name: Literal["generated"]
+    """Made-up video: `data.generated` clips in each class, or else one."""
+
+    @classmethod
+    def claims(cls, path: object) -> bool:
+        return path is None
+
+    def dataset(self, data: VideoConfig, finder: ClipFinder, training: bool) -> VideoDataset:
+        train = generated_clips(data.generated or 1, finder.format)
+        test = generated_clips(data.generated or 1, finder.format, first=len(train))
+        return VideoDataset(train, train, test)

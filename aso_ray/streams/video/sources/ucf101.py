@@ -3,10 +3,12 @@
 import logging
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.settings import local_path
 from aso_ray.streams.video.clip import Clip
+from aso_ray.streams.video.dataset import VIDEO_SOURCES, VideoConfig, VideoDataset, VideoSource
 from aso_ray.streams.video.listing import ClipFinder
 
 log = logging.getLogger(__name__)
@@ -15,18 +17,26 @@ VIDEOS, LISTS = "UCF-101", "ucfTrainTestlist"
 VALIDATION_GROUPS = 5
 
 
-class Split(NamedTuple):
-    train: list[Clip]
-    test: list[Clip]
-    absent: int = 0
+@VIDEO_SOURCES.register
+class Ucf101Source(VideoSource):
+    name: Literal["ucf101"]
+    """UCF101's folder in `data.path`."""
+    reads_path = True
+
+    @classmethod
+    def claims(cls, path: object) -> bool:
+        return isinstance(path, Path) and ((path / VIDEOS).is_dir() or (path / LISTS).is_dir())
+
+    def dataset(self, data: VideoConfig, finder: ClipFinder, training: bool) -> VideoDataset:
+        root = local_path(str(data.path), "data.path")
+        train, test, absent = _read_split(root, data.split, finder)
+        if data.validation:
+            train, test = _validation_split(train)
+        return VideoDataset(train, train, test, facts={"absent_clips": absent})
 
 
-def is_ucf101(path: Path) -> bool:
-    return (path / VIDEOS).is_dir() or (path / LISTS).is_dir()
-
-
-def read_split(root: Path, number: int, finder: ClipFinder) -> Split:
-    """The listed clips that are on disk, class after class."""
+def _read_split(root: Path, number: int, finder: ClipFinder) -> tuple[list[Clip], list[Clip], int]:
+    """The listed clips that are on disk, class after class, and how many are not."""
     sides, absent = [], 0
     for side in ("train", "test"):
         listing = root / LISTS / f"{side}list{number:02d}.txt"
@@ -43,15 +53,15 @@ def read_split(root: Path, number: int, finder: ClipFinder) -> Split:
     if absent:
         message = "UCF101 split %d: %d listed clips are absent; using %d to train and %d to test"
         log.warning(message, number, absent, len(train), len(test))
-    return Split(train, test, absent)
+    return train, test, absent
 
 
-def validation_split(split: Split) -> Split:
+def _validation_split(clips: list[Clip]) -> tuple[list[Clip], list[Clip]]:
     """Hold the first groups out of the training side: a group's clips are cut from one video."""
-    groups = [match[1] if (match := re.search(r"_g(\d+)_", c.name)) else "" for c in split.train]
+    groups = [match[1] if (match := re.search(r"_g(\d+)_", c.name)) else "" for c in clips]
     held_out = sorted(set(groups))[:VALIDATION_GROUPS]
-    train = [clip for clip, group in zip(split.train, groups, strict=True) if group not in held_out]
+    train = [clip for clip, group in zip(clips, groups, strict=True) if group not in held_out]
     if not train:
         raise InputError(f"data.validation needs more than {VALIDATION_GROUPS} training groups")
     kept = set(train)
-    return Split(train, [clip for clip in split.train if clip not in kept], split.absent)
+    return train, [clip for clip in clips if clip not in kept]
