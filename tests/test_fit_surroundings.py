@@ -127,8 +127,9 @@ def test_the_callers_generators_and_settings_are_kept(tmp_path, request):
     request.addfinalizer(lambda: torch.set_num_threads(threads))
     task, samples = own_models.noisy(), pairs()
     torch.set_num_threads(3)
+    fit = aso_ray.fit  # imported now, since importing rich draws once from `random`
     before = process_state()
-    aso_ray.fit(*task, samples, tmp_path / "fit", {"cluster.threads": 1})
+    fit(*task, samples, tmp_path / "fit", {"cluster.threads": 1})
     assert process_state() == before
     train("demo", tmp_path / "run", "max_samples=32", "evaluate.times=1")
     aso_ray.probe(tmp_path / "run")
