@@ -1,6 +1,7 @@
 """The `data` section of a video run, and the clips that it names."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -68,12 +69,13 @@ class VideoConfig(Settings):
         return self.source or sources[name](name=name)
 
 
-class VideoDataset(NamedTuple):
+@dataclass
+class VideoDataset:
     stream: list[Clip]
-    probe_train: list[Clip] = []
-    probe_test: list[Clip] = []
-    heldout: list[Clip] = []
-    facts: dict[str, Any] = {}
+    probe_train: list[Clip] = field(default_factory=list)
+    probe_test: list[Clip] = field(default_factory=list)
+    heldout: list[Clip] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
 
 
 class VideoSource(SourceConfig):
@@ -103,16 +105,15 @@ def find_dataset(
 ) -> VideoDataset:
     """A feed has no clips to stream, and without `training` they are not looked for."""
     finder = ClipFinder(config.frame_format, _open_cache(config), missing_ok)
-    stream, train, test, _, facts = config.find_source().dataset(config, finder, training)
-    if config.validation and "absent_clips" not in facts:
+    dataset = config.find_source().dataset(config, finder, training)
+    if config.validation and "absent_clips" not in dataset.facts:
         raise InputError("data.validation: only UCF101 has groups to hold out")
-
     if config.probe_path is not None:
-        train, test = _probe_sides(config.probe_path, finder)
-    heldout = test
+        dataset.probe_train, dataset.probe_test = _probe_sides(config.probe_path, finder)
+    dataset.heldout = dataset.heldout or dataset.probe_test
     if config.heldout_path is not None:
-        heldout = finder.footage(config.heldout_path, "data.heldout_path")
-    return VideoDataset(stream, train, test, heldout, facts)
+        dataset.heldout = finder.footage(config.heldout_path, "data.heldout_path")
+    return dataset
 
 
 def _open_cache(config: VideoConfig) -> FrameCache | None:
