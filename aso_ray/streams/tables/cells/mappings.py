@@ -29,7 +29,7 @@ class ValueReader:
 
     def read(self, column: str, value: Any, settle: bool) -> list[tuple[str, str | None, float]]:
         """The column, the category and the value of each feature: none if `value` is missing."""
-        cell = _as_cell(value, column)
+        cell = as_cell(value, column)
         if isinstance(cell, float):
             return [] if math.isnan(cell) else [(column, None, cell)]
         if isinstance(value, bool | np.bool_):
@@ -51,7 +51,7 @@ class ValueReader:
 
 def amount(label: Any) -> float:
     """A regression's label, NaN if it is missing."""
-    cell = _as_cell(label, "the label", finite=True)
+    cell = as_cell(label, "the label", finite=True)
     number = cell if isinstance(cell, float) else _parse(cell, finite=True)
     if number is None:
         raise InputError(f"the label: {label!r} is not a finite number")
@@ -75,7 +75,7 @@ class ColumnOrder(dict[Any, str]):
         return self.setdefault(column, sized)
 
 
-def _as_cell(value: Any, column: str, finite: bool = False) -> float | str:
+def as_cell(value: Any, column: str, finite: bool = False) -> float | str:
     """A number, NaN for a missing one, or the text that a file would hold."""
     if isinstance(value, str):
         return value
@@ -93,7 +93,7 @@ def _as_cell(value: Any, column: str, finite: bool = False) -> float | str:
     elif not isinstance(value, Collection):
         return str(value)
     elif getattr(value, "ndim", None) == 0:
-        return _as_cell(value.item(), column, finite)  # type: ignore[attr-defined]
+        return as_cell(value.item(), column, finite)  # type: ignore[attr-defined]
     raise InputError(f"{column}: {value!r} is not a finite number")
 
 

@@ -4,12 +4,13 @@ import json
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from aso_ray.streams.tables.cells.mappings import as_cell
 from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.formats.jsonl import JsonLinesSource
 from aso_ray.streams.tables.formats.text import TextFile
@@ -51,9 +52,11 @@ class RowSource(JsonLinesSource):
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.number | np.bool_):
-        return value.tolist()
-    return dict(value) if isinstance(value, Mapping) else str(value)
+    if isinstance(value, np.ndarray | np.integer) and value.dtype.kind not in "mM":
+        return value.tolist()  # A whole number may be an id, which a float would respell.
+    if isinstance(value, Collection):
+        return dict(value) if isinstance(value, Mapping) else str(value)
+    return as_cell(value, "data.source")
 
 
 _ENCODER = json.JSONEncoder(default=_as_json)
