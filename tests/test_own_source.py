@@ -23,8 +23,7 @@ from aso_ray.streams.tables.formats.dicts import RowSource
 from aso_ray.streams.tables.stream import open_table
 from aso_ray.streams.tables.vocabulary import Vocabulary
 from aso_ray.streams.video.dataset import VideoConfig
-from aso_ray.streams.video.live import LiveStream
-from aso_ray.streams.video.sources.arrays import FrameSource
+from aso_ray.streams.video.live import FrameSource, LiveStream
 from tests.runs.test_checkpoints import EVERY, rewind
 from tests.support import (
     TINY_SSL,
@@ -121,6 +120,8 @@ def test_it_teaches_what_a_file_does_and_resumes_exactly(tmp_path, source):
 @pytest.mark.parametrize("source", [sqlite, npy])
 def test_it_feeds_actors_in_a_job(cluster, tmp_path, source):
     preset, own, file = source(tmp_path)
+    contest = "method.name=aso", "batch_size=8", *(["model.name=ogd"] if source is sqlite else [])
+    own, file = [*own, *contest], [*file, *contest]
     where = "cluster.actors=2", "--address", cluster.jobs_url, "--out", tmp_path / "job"
     result = command("submit", preset, *(TINY_SSL if preset == "demo" else ()), *own, *where)
     assert result.returncode == 0, result.stdout + result.stderr

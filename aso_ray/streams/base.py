@@ -34,12 +34,9 @@ class Stream(ABC):
     """How many samples to expect, where that is cheap to know. It may be an estimate."""
 
     live: bool = False
-    """Its samples come in their own time, and cannot be read again."""
-
-    @property
-    def repeatable(self) -> bool:
-        """Whether a fresh stream can give again what this one has handed out."""
-        return not self.live
+    """Its samples come in their own time."""
+    repeatable: bool = True
+    """A fresh stream can give again what this one has handed out, as a recording's URL does."""
 
     def wait(self, seconds: float) -> bool:
         """Whether `ready` will answer at once. Waits about that long for it."""

@@ -1,6 +1,8 @@
 """A stream of arrays in random order: the ceiling that streaming methods are held against."""
 
+import sys
 import tempfile
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -16,25 +18,17 @@ class ShuffledStream(Stream):
 
     def __init__(self, source: Stream, limit: int | None, seed: int) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        count = 0
-        try:
-            while True:
-                wanted = SPOOL_SAMPLES if limit is None else min(SPOOL_SAMPLES, limit - count)
-                block = source.read(wanted)
+        self._source, count, most = source, 0, sys.maxsize if limit is None else limit
+        with closing(source):
+            while count < most and len(block := source.read(min(SPOOL_SAMPLES, most - count))):
                 self._file.write(block.tobytes())
                 count += len(block)
-                if not len(block) or count == limit:
-                    break
             self._source_end, self._facts = source.position(), source.facts()
-            self._source = source
-        finally:
-            source.close()
         self._file.flush()
         shape = (count, *block.shape[1:])
         self._samples = np.memmap(self._file, block.dtype, "r", shape=shape) if count else block
         self._order = np.random.default_rng(seed).permutation(count)
-        self._read = 0
-        self.length = count
+        self._read, self.length = 0, count
 
     def ready(self) -> int:
         return len(self._order) - self._read

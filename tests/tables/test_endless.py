@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from aso_ray.core.errors import InputError
-from aso_ray.streams.tables import vocabulary
-from aso_ray.streams.tables.cells import columns, entries
+from aso_ray.streams.tables import draft, vocabulary
+from aso_ray.streams.tables.cells import columns
 from aso_ray.streams.tables.cells.spelling import stable_hash
 from aso_ray.streams.tables.formats import jsonl, text
 from aso_ray.streams.tables.vocabulary import Vocabulary
@@ -29,7 +29,7 @@ ENDLESS = {
 def tight(monkeypatch):
     monkeypatch.setattr(vocabulary, "SHARED_SLOTS", SLOTS)
     monkeypatch.setattr(columns, "MAX_KEYS", 20)
-    monkeypatch.setattr(entries, "DRAFT_BYTES", 40 * entries.FEATURE_BYTES)
+    monkeypatch.setattr(draft, "DRAFT_BYTES", 40 * draft.FEATURE_BYTES)
 
 
 @pytest.fixture

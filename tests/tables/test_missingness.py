@@ -40,5 +40,6 @@ def test_libsvm_zeros_are_filled_in_before_hiding(tables, monkeypatch):
     sparse = "1 5:3\n" * (ROWS - 1) + f"1 {COLUMNS}:1\n"
     assert (presence(tables, sparse, p=0.7) == presence(tables, p=0.7)).all()
     stream = tables.open("1 2:3\n1 4:1\n", missingness={"p": 0, "base": 3})
-    assert (stream.absent_is_zero, stream.base_features) == (False, [0, 1, 2])
+    assert not stream.absent_is_zero
+    assert list(map(str, stream.vocabulary.features)) == ["1", "2", "3"]
     assert tables.named(stream, 1) == [({"1": 0, "2": 3, "3": 0}, "1")]

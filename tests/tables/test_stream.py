@@ -26,10 +26,12 @@ def test_read_sizes_change_nothing_and_nothing_looks_ahead(tables, keys):
     path = tables.save(tables.records(150), "csv")
     whole = tables.open(path, **keys).read(999)
     stream = tables.open(path, **keys)
+    base = list(range(len(stream.vocabulary.features)))
+    assert len(base) == keys.get("missingness", {}).get("base", 0)
     pieces = [stream.read(size) for size in np.random.default_rng(0).integers(1, 9, 150).tolist()]
     assert tables.arrays(Rows.concatenate(pieces)) == tables.arrays(whole)
     classes = whole.labels[~np.isnan(whole.labels)].tolist()
-    for indices in (stream.base_features + whole.features.tolist(), classes):
+    for indices in (base + whole.features.tolist(), classes):
         assert list(dict.fromkeys(indices)) == list(range(len(set(indices))))
 
 

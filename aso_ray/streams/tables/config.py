@@ -2,17 +2,14 @@
 
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from aso_ray.core.registry import Registry
 from aso_ray.core.settings import Settings, absolute
 
-if TYPE_CHECKING:
-    from aso_ray.streams.tables.formats.opening import TableSource
-
-TABLE_SOURCES: Registry["TableSource"] = Registry("aso_ray.streams.tables.formats")
+TABLE_SOURCES: Registry[Any] = Registry("aso_ray.streams.tables.formats")
 STANDARD_INPUT = Path("-")
 
 

@@ -9,12 +9,10 @@ from numba import boolean, float64, int32, int64
 from aso_ray.core.errors import InputError
 from aso_ray.kernels.jit import jit
 from aso_ray.kernels.randomness import derive, uniform
-from aso_ray.streams.tables.blocks import first_rows
-from aso_ray.streams.tables.cells.entries import Draft
 from aso_ray.streams.tables.cells.pairs import PairEncoder
 from aso_ray.streams.tables.config import MissingnessConfig, TableConfig
 from aso_ray.streams.tables.reader import Reader
-from aso_ray.streams.tables.rows import Rows
+from aso_ray.streams.tables.rows import Rows, first_rows
 
 STAGES = 10
 FOREVER = np.iinfo(np.int64).max
@@ -45,20 +43,10 @@ def measure(reader: Reader, config: TableConfig, limit: int | None, least_column
 
 
 def hide(
-    rows: Rows, start: int, draft: Draft, config: MissingnessConfig, extent: Extent, key: int
+    rows: Rows, start: int, columns: list[int], config: MissingnessConfig, extent: Extent, key: int
 ) -> Rows:
-    """`start` is the number of the first row."""
-    ordinals = np.array(draft.ordinals, np.int64)
-    lifetimes = _lifetimes(ordinals, config, extent, derive(key, 0))
-    chances = np.where(ordinals < config.base, 1.0, config.p)
-    entries = rows.first_entry, rows.features
-    return rows.with_entries(_draw(*entries, start, ordinals, *lifetimes, chances, derive(key, 1)))
-
-
-def _lifetimes(
-    ordinals: np.ndarray, config: MissingnessConfig, extent: Extent, key: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each feature, the row where it appears and the row where it is gone."""
+    """`start` is the number of the first row, and `columns` has the ordinal of each feature's."""
+    ordinals, column_key = np.array(columns, np.int64), derive(key, 0)
     appears, vanishes = np.zeros(len(ordinals), np.int64), np.full(len(ordinals), FOREVER)
     others = ordinals >= config.base
     if config.pattern == "trapezoidal":
@@ -66,10 +54,12 @@ def _lifetimes(
         appears[others] = np.minimum(stages, STAGES - 1) * extent.rows // STAGES
     elif config.pattern == "vanishing":
         # A column appears in the first half, and stays for a quarter to a half of the stream.
-        starts = _column_draws(derive(key, 0), ordinals[others]) / 2
-        spans = (1 + _column_draws(derive(key, 1), ordinals[others])) / 4
+        starts = _column_draws(derive(column_key, 0), ordinals[others]) / 2
+        spans = (1 + _column_draws(derive(column_key, 1), ordinals[others])) / 4
         appears[others], vanishes[others] = starts * extent.rows, (starts + spans) * extent.rows
-    return appears, vanishes
+    by_feature = ordinals, appears, vanishes, np.where(others, config.p, 1.0)
+    there = _draw(rows.first_entry, rows.features, start, *by_feature, derive(key, 1))
+    return rows.with_entries(there)
 
 
 @jit()

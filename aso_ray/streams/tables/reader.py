@@ -9,20 +9,18 @@ import pyarrow as pa
 
 from aso_ray.core.errors import InputError
 from aso_ray.streams.base import Position
-from aso_ray.streams.tables.blocks import RowBlock
 from aso_ray.streams.tables.cells.columns import ColumnEncoder
-from aso_ray.streams.tables.cells.entries import Draft, assemble
+from aso_ray.streams.tables.cells.entries import assemble
 from aso_ray.streams.tables.cells.kinds import SAMPLE_CELLS
-from aso_ray.streams.tables.cells.labels import LabelEncoder
+from aso_ray.streams.tables.cells.labels import LabelEncoder, guess_task
 from aso_ray.streams.tables.cells.numbers import Notation, guess_decimal, is_text, matches
 from aso_ray.streams.tables.cells.pairs import PairEncoder
-from aso_ray.streams.tables.cells.task import guess_task
 from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.draft import Draft
 from aso_ray.streams.tables.formats.base import Cells, TableFile
 from aso_ray.streams.tables.formats.opening import open_file
-from aso_ray.streams.tables.naming import Renaming, compare_columns, known_names
-from aso_ray.streams.tables.roles import assign_roles
-from aso_ray.streams.tables.rows import NO_ID, hash_id
+from aso_ray.streams.tables.roles import assign_roles, compare_columns, known_names, rename_columns
+from aso_ray.streams.tables.rows import NO_ID, Rows, hash_id
 from aso_ray.streams.tables.vocabulary import TaskName
 
 MALFORMED_ROWS_LOGGED = 10
@@ -40,7 +38,8 @@ class Reader:
         self.malformed_lines: list[int] = []
         """Those of the last block."""
         try:
-            self._renaming = Renaming(self.file, earlier) if earlier else None
+            if earlier:
+                rename_columns(self.file, earlier)
             first = self._first_cells()
             share = self.file.share_read
             self.length = round(len(first.lines) / share) if share else None
@@ -51,7 +50,7 @@ class Reader:
             self._roles = assign_roles(config, self.file, first, earlier)
             self._layout = self._describe_layout(earlier or {})
             if earlier and not self._sparse and (self.file.layout.names or not self.file.live):
-                compare_columns(self.file, list(first.columns), self._roles.is_feature, earlier)
+                compare_columns(self.file, first, self._roles, earlier)
             decimal = config.decimal or self._guess_decimal(first, earlier)
             notation = Notation(decimal, config.missing_markers)
             told = earlier or self._choose_task(first, notation) | {"is_new": True}
@@ -76,12 +75,12 @@ class Reader:
             self.file.seek(place)
             self._first = None
 
-    def blocks(self) -> Iterator[RowBlock]:
+    def blocks(self) -> Iterator[Rows]:
         """A bad row is skipped, or raises once the stream reaches it."""
-        while cells := self._first or self._next_cells():
+        while cells := self._first or self.file.next_cells():
             self._first = None
             entries = self.encoder.encode(cells)
-            rows = assemble(entries, self._labels.encode(cells), self._ids(cells))
+            rows = assemble(entries, self._labels.encode(cells), self._ids(cells), cells.lines)
             kept = (rows.sizes > 0) | ~np.isnan(rows.labels)
             if rows.ids is not None:
                 kept |= rows.ids != NO_ID
@@ -90,19 +89,13 @@ class Reader:
                 self._count_malformed(cells.faults)
             elif cells.faults:
                 kept &= cells.lines < min(cells.faults)
-            yield RowBlock(
-                rows if kept.all() else rows.take(np.flatnonzero(kept)), cells.lines[kept]
-            )
+            yield rows if kept.all() else rows.take(np.flatnonzero(kept))
             self._stop_at(cells.faults)
 
     def _stop_at(self, faults: dict[int, str]) -> None:
         if faults and not self._skips:
             line, fault = min(faults.items())
             raise self.file.error(line, f"{fault}. data.bad_rows=skip passes over such rows")
-
-    def _next_cells(self) -> Cells | None:
-        cells = self.file.next_cells()
-        return self._renaming.apply(cells) if cells and self._renaming else cells
 
     def _require_like(self, earlier: dict[str, Any]) -> None:
         name, task = self.file.name, earlier["task"]
@@ -122,23 +115,16 @@ class Reader:
         }
 
     def _adopt(self, schema: dict[str, Any]) -> None:
-        config, roles = self._config, self._roles
         self.task: TaskName = schema["task"]
         self._decimal = schema["decimal"]
         self.draft = Draft()
-        notation = Notation(self._decimal, config.missing_markers)
-        if roles.target in roles.categories:
-            schema = schema | {"task_guessed": False}
-        self._labels = LabelEncoder(config, roles.target, schema, notation, self.draft, self.file)
-        self.encoder = (
-            PairEncoder(config, notation, self.draft)
-            if self._sparse
-            else ColumnEncoder(config, roles, notation, self.draft, self.file)
-        )
-        self.encoder.restore(schema)
+        notation = Notation(self._decimal, self._config.missing_markers)
+        shared = self._config, self.file, self._roles, notation, self.draft, schema
+        self._labels = LabelEncoder(*shared)
+        self.encoder = PairEncoder(*shared) if self._sparse else ColumnEncoder(*shared)
 
     def _first_cells(self) -> Cells:
-        while cells := self._next_cells():
+        while cells := self.file.next_cells():
             if len(cells.lines) and cells.columns:
                 return cells
             self._stop_at(cells.faults)

@@ -1,15 +1,16 @@
-"""Which column is the label, which the id, and which are left out."""
+"""Which column is which: the label, the id, those left out, and those of an earlier table."""
 
 import difflib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from aso_ray.core.errors import InputError
+from aso_ray.streams.tables.cells.spelling import fold
 from aso_ray.streams.tables.config import ColumnKey, TableConfig
 from aso_ray.streams.tables.formats.base import Cells, TableFile
-from aso_ray.streams.tables.naming import known_names, listed
 
+MOST_LISTED = 20
 logger = logging.getLogger(__name__)
 
 
@@ -79,3 +80,59 @@ def assign_roles(
         raise InputError(f"data.target: the label {target!r} is also the id or left out")
     categories = layout.categories | find_all("categories", config.categories)
     return Roles(target, row_id, ignored, categories, numbered)
+
+
+def known_names(schema: dict[str, Any]) -> list[str]:
+    """Every column that the reader with this schema has met, whatever its role."""
+    features = (name for name, _ in schema.get("columns", []))
+    return list(dict.fromkeys([*schema.get("names", []), *features, schema["target"]]))
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:MOST_LISTED]) + (", ..." if len(names) > MOST_LISTED else "")
+
+
+def rename_columns(file: TableFile, earlier: dict[str, Any]) -> None:
+    """By name, but for case and padding. Without a header, by place, with or without the label."""
+    layout, split, known = file.layout, file.split, known_names(earlier)
+    exact, folded, by_place = set(known), {fold(name): name for name in known}, {}
+    if not layout.has_header and (names := earlier.get("names")):
+        unlabelled = [name for name in names if name != earlier["target"]]
+        if len(layout.names) not in (len(names), len(unlabelled)):
+            raise InputError(
+                f"{file.name}: has no header, and {len(layout.names)} columns where the run "
+                f"has {len(names)}. If it has a header, set data.header=true"
+            )
+        chosen = names if len(layout.names) == len(names) else unlabelled
+        by_place = dict(zip(layout.names, chosen, strict=True))
+
+    def rename(names: list[str]) -> dict[str, str]:
+        renamed, taken = {}, exact.intersection(names)
+        for name in names:
+            match = folded.get(fold(name), name)
+            renamed[name] = by_place.get(name) or (name if match in taken else match)
+            taken.add(match)
+        return renamed
+
+    def split_and_rename(chunk: Any) -> Cells:
+        renamed = rename(list((cells := split(chunk)).columns))
+        return replace(cells, columns={renamed[name]: it for name, it in cells.columns.items()})
+
+    renamed, file.split = rename(layout.names), split_and_rename
+    categories = frozenset(renamed.get(name, name) for name in layout.categories)
+    file.layout = replace(layout, names=list(renamed.values()), categories=categories)
+
+
+def compare_columns(file: TableFile, first: Cells, roles: Roles, earlier: dict[str, Any]) -> None:
+    """A model is given what it can use of a table, and must be able to use some of it."""
+    features = [name for name, _ in earlier.get("columns", []) if roles.is_feature(name)]
+    found, known, name = first.columns.keys(), set(known_names(earlier)), file.name
+    if features and found.isdisjoint(features):
+        raise InputError(
+            f"{name}: has none of the run's feature columns ({listed(features)}). "
+            f"Its columns are {listed(list(found))}"
+        )
+    if file.layout.names and (absent := [it for it in features if it not in found]):
+        logger.warning("%s lacks these columns, which count as missing: %s", name, listed(absent))
+    if unknown := [it for it in found if roles.is_feature(it) and it not in known]:
+        logger.warning("%s has columns that the run has not seen: %s", name, listed(unknown))

@@ -1,13 +1,15 @@
 """A block of table rows, each holding only the features that it has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from aso_ray.streams.tables.cells.spelling import stable_hash
 
 NO_ID = -1
+BLOCK_ENTRIES = 1 << 19
 
 
 @dataclass(slots=True)
@@ -28,6 +30,8 @@ class Rows:
     """float64[rows]: a class index in order of first appearance, or the number; NaN for none."""
     ids: np.ndarray | None = None
     """int64[rows]: `hash_id` of the id column, or None for a table without one."""
+    lines: np.ndarray | None = None
+    """int64[rows]: the line up to which the file had to be read. Only the stream keeps these."""
 
     @staticmethod
     def empty() -> "Rows":
@@ -38,14 +42,10 @@ class Rows:
         blocks = [block for block in blocks if len(block)]
         if len(blocks) <= 1:
             return blocks[0] if blocks else Rows.empty()
-        ids = [block.ids for block in blocks if block.ids is not None]
-        return Rows(
-            first_entries(np.concatenate([block.sizes for block in blocks])),
-            np.concatenate([block.features for block in blocks]),
-            np.concatenate([block.values for block in blocks]),
-            np.concatenate([block.labels for block in blocks]),
-            np.concatenate(ids) if ids else None,
-        )
+        fields = ((it.sizes, it.features, it.values, it.labels, it.ids, it.lines) for it in blocks)
+        columns = zip(*fields, strict=True)
+        joined: list[Any] = [None if it[0] is None else np.concatenate(it) for it in columns]
+        return Rows(first_entries(joined[0]), *joined[1:])
 
     @property
     def sizes(self) -> np.ndarray:
@@ -80,8 +80,28 @@ class Rows:
         self, rows: slice | np.ndarray, entries: slice | np.ndarray, first_entry: np.ndarray
     ) -> "Rows":
         ids = None if self.ids is None else self.ids[rows]
+        lines = None if self.lines is None else self.lines[rows]
         features, values = self.features[entries], self.values[entries]
-        return Rows(first_entry, features, values, self.labels[rows], ids)
+        return Rows(first_entry, features, values, self.labels[rows], ids, lines)
+
+
+def first_rows(blocks: Iterator[Rows], count: int) -> Iterator[Rows]:
+    while count > 0 and (block := next(blocks, None)) is not None:
+        yield block[:count]
+        count -= len(block)
+
+
+def shuffle(blocks: Iterator[Rows], key: int) -> Iterator[Rows]:
+    rows = Rows.concatenate(list(blocks))
+    if rows.lines is not None:
+        rows.lines = np.broadcast_to(rows.lines[-1], len(rows))
+    order = np.random.default_rng(key).permutation(len(rows))
+    most = len(rows) // (len(rows.features) // BLOCK_ENTRIES + 1) + 1
+    # Small blocks come first, since nothing is learned until one is ready.
+    size = most // 8 + 1
+    while len(order):
+        yield rows.take(order[:size])
+        order, size = order[size:], min(2 * size, most)
 
 
 def first_entries(sizes: np.ndarray) -> np.ndarray:
@@ -93,9 +113,6 @@ def first_entries(sizes: np.ndarray) -> np.ndarray:
 
 def hash_id(name: object) -> int:
     """A non-negative int64 for an id. Whole numbers stand for themselves; NO_ID for none."""
-    text = "" if name is None else str(name).strip()
-    if not text:
+    if name is None or not (text := str(name).strip()):
         return NO_ID
-    if text.isdecimal() and len(text) < 19:
-        return int(text)
-    return stable_hash(text) >> 1
+    return int(text) if text.isdecimal() and len(text) < 19 else stable_hash(text) >> 1

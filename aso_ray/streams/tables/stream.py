@@ -10,15 +10,13 @@ from aso_ray.kernels.randomness import derive
 from aso_ray.streams.ahead import one_ahead
 from aso_ray.streams.base import Position
 from aso_ray.streams.chunked import ChunkedStream
-from aso_ray.streams.tables.blocks import RowBlock, first_rows, shuffle
 from aso_ray.streams.tables.cells.pairs import PairEncoder
 from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.formats.base import Chunk
 from aso_ray.streams.tables.missingness import Extent, hide, measure
-from aso_ray.streams.tables.numbering import Numbering
 from aso_ray.streams.tables.reader import Reader
-from aso_ray.streams.tables.rows import Rows
-from aso_ray.streams.tables.vocabulary import TaskName, Vocabulary
+from aso_ray.streams.tables.rows import Rows, first_rows, shuffle
+from aso_ray.streams.tables.vocabulary import Vocabulary
 
 # Children of the seed, far from the step numbers that the methods derive their keys from.
 SHUFFLE, SHUFFLED, MISSINGNESS = range(1 << 60, (1 << 60) + 3)
@@ -36,9 +34,6 @@ class Bookmark(NamedTuple):
     """Those of the block's skipped rows."""
 
 
-MarkedBlocks = Generator[tuple[RowBlock, Bookmark], None, None]
-
-
 class TableStream(ChunkedStream):
     """The first `limit` rows, in random order if `shuffled`.
 
@@ -48,16 +43,13 @@ class TableStream(ChunkedStream):
     A file is read a block ahead, on a thread. A live feed is not: its read may never end.
     """
 
-    chunk: RowBlock
+    chunk: Rows
     vocabulary: Vocabulary
     """It may be ahead of the rows handed out. The one in `position` is not."""
-    base_features: list[int]
-    """The features of the first `missingness.base` columns, categories aside."""
     absent_is_zero: bool
     """An absent entry is a zero, not a missing value."""
-    _blocks: MarkedBlocks
+    _blocks: Generator[tuple[Bookmark, Rows], None, None]
     _bookmark: Bookmark
-    _last_read: list[RowBlock]
 
     def __init__(
         self,
@@ -70,7 +62,7 @@ class TableStream(ChunkedStream):
         self._config, self._seed, self._limit, self._shuffled = config, seed, limit, shuffled
         self._in_order = not (config.shuffle or shuffled)
         self._reader = reader = Reader(config, earlier["schema"] if earlier else None)
-        self.live = reader.file.live
+        self.live, self.repeatable = reader.file.live, not reader.file.live
         if self.live and (config.shuffle or (shuffled and limit is None)):
             reader.file.close()
             raise InputError(f"{reader.file.name} may never end, so it cannot be shuffled whole")
@@ -81,7 +73,7 @@ class TableStream(ChunkedStream):
         self._filled_columns = Extent(*extent).columns if extent else 0
         self._thinned = config.missingness.simulated or self._filled_columns > 0
         self.absent_is_zero = sparse and not self._thinned
-        self.vocabulary = Vocabulary(reader.task, config.feature_budget)
+        self.task, self.vocabulary = reader.task, Vocabulary(reader.task, config.feature_budget)
         if earlier:
             self.vocabulary.extend(earlier["vocabulary"])
         self._extent: Extent | None = None
@@ -89,15 +81,11 @@ class TableStream(ChunkedStream):
             self._extent = Extent(0, self._filled_columns)
         self._start(rows=0, line=0)
 
-    @property
-    def task(self) -> TaskName:
-        return self.vocabulary.task
-
-    def next_chunk(self) -> RowBlock | None:
+    def next_chunk(self) -> Rows | None:
         if (following := next(self._blocks, None)) is None:
             return None
         self._line = self._last_line()
-        block, self._bookmark = following
+        self._bookmark, block = following
         return block
 
     def ready(self) -> int:
@@ -106,16 +94,18 @@ class TableStream(ChunkedStream):
         return rows
 
     def read(self, count: int) -> Rows:
-        self._last_read = []
+        pieces = []
         while count > 0 and (size := min(count, self.ready())):
-            self._last_read += self.pieces(size)
+            pieces += self.pieces(size)
             self._rows += size
             count -= size
-        return Rows.concatenate([block.rows for block in self._last_read])
+        rows = Rows.concatenate(pieces)
+        self._lines_read, rows.lines = rows.lines, None
+        return rows
 
     def lines_read(self) -> np.ndarray | None:
         """Where in the file each row of the last `read` is. Shuffling loses that."""
-        return np.concatenate([it.lines for it in self._last_read]) if self._in_order else None
+        return self._lines_read if self._in_order else None
 
     def position(self) -> Position:
         return {
@@ -134,7 +124,7 @@ class TableStream(ChunkedStream):
         self._blocks.close()
         self._reader.seek(position["schema"], None if replayed else place)
         self._reader.malformed_rows += 0 if replayed else position["malformed_rows"]
-        self.vocabulary.task = self._reader.task
+        self.task = self.vocabulary.task = self._reader.task
         self.vocabulary.extend(position["vocabulary"])
         self._extent = Extent(*position["extent"]) if position["extent"] else None
         if not replayed:
@@ -161,15 +151,18 @@ class TableStream(ChunkedStream):
         self._reader.file.close()
 
     def _start(self, rows: int, line: int) -> None:
-        super().__init__(RowBlock(Rows.empty(), np.empty(0, np.int64)))
+        super().__init__(Rows.empty())
         reader, self._rows, self._line = self._reader, rows, line
-        self._numbering = Numbering(reader.draft, self.vocabulary)
+        draft, vocabulary = reader.draft, self.vocabulary
+        # Labels are refused by how many classes there are, those of an earlier run included.
+        draft.labels.extend(vocabulary.to_json(features=0))
+        # The first `missingness.base` columns come first, as a network's base inputs do.
         base = reader.encoder.leading_features(self._config.missingness.base)
-        self.base_features = self._numbering.features(np.array(base, np.int32)).tolist()
+        draft.final_features(np.array(base, np.int32), vocabulary)
 
         blocks = reader.blocks()
         if self._in_order:
-            blocks = reader.draft.bounded(blocks)
+            blocks = draft.bounded(blocks)
         if self._config.shuffle:
             blocks = shuffle(blocks, derive(self._seed, SHUFFLE))
         if self._limit is not None:
@@ -178,7 +171,7 @@ class TableStream(ChunkedStream):
             blocks = self._hide(blocks, rows)
         if self._shuffled:
             blocks = shuffle(blocks, derive(self._seed, SHUFFLED))
-        marked = self._number(blocks)
+        marked = ((self._mark(), draft.final_rows(block, vocabulary)) for block in blocks)
         self._bookmark, self._blocks = self._mark(), marked if self.live else one_ahead(marked)
 
     def _mark(self) -> Bookmark:
@@ -187,13 +180,9 @@ class TableStream(ChunkedStream):
         malformed = reader.malformed_rows, reader.malformed_lines
         return Bookmark(reader.file.chunk, reader.schema(), known, *malformed)
 
-    def _number(self, blocks: Iterator[RowBlock]) -> MarkedBlocks:
-        for block in blocks:
-            bookmark = self._mark()
-            yield RowBlock(self._numbering.rows(block.rows), block.lines), bookmark
-
     def _last_line(self) -> int:
-        return int(self.chunk.lines[self.taken - 1]) if self.taken else self._line
+        lines = self.chunk.lines
+        return int(lines[self.taken - 1]) if self.taken and lines is not None else self._line
 
     def _malformed_rows(self) -> int:
         """But for those that a resumed run will meet again."""
@@ -202,21 +191,20 @@ class TableStream(ChunkedStream):
 
     def _handed_out(self) -> tuple[int, int]:
         """How many features and classes the rows handed out so far have brought."""
-        rows, (features, classes) = self.chunk.rows[: self.taken], self._bookmark.known
+        rows, (features, classes) = self.chunk[: self.taken], self._bookmark.known
         features = max(features, int(rows.features.max(initial=-1)) + 1)
         if self.task == "regression":
             return features, 0
         return features, max(classes, int(np.nanmax(rows.labels, initial=-1)) + 1)
 
-    def _hide(self, blocks: Iterator[RowBlock], row: int) -> Iterator[RowBlock]:
+    def _hide(self, blocks: Iterator[Rows], row: int) -> Iterator[Rows]:
         reader, config, key = self._reader, self._config, derive(self._seed, MISSINGNESS)
         extent = self._extent or measure(reader, config, self._limit, self._filled_columns)
         self._extent = extent
         if isinstance(reader.encoder, PairEncoder):
             blocks = reader.encoder.with_zeros(blocks, extent.columns)
         for block in blocks:
-            rows = hide(block.rows, row, reader.draft, config.missingness, extent, key)
-            yield RowBlock(rows, block.lines)
+            yield hide(block, row, reader.draft.ordinals, config.missingness, extent, key)
             row += len(block)
 
 

@@ -67,18 +67,14 @@ class Vocabulary:
         """Its keys as they came, then in order, and their features if all are known numbers."""
 
     def feature_index(self, column: str, category: Label | None = None) -> int:
-        index = self._known_feature(column, category)
-        if index is None:
-            feature = self._feature_for(column, category)
-            index = self._feature_indices.get(feature)
-        if index is None:
-            if feature.column != column and not self.shares_slots:
-                logger.warning(
-                    f"column {column!r} has reached data.feature_budget: what is new in it now "
-                    "shares weights. Leave out a column of ids with data.ignore"
-                )
-            index = self._add_feature(feature)
-        return index
+        if isinstance(found := self._find(column, category), int):
+            return found
+        if found.column != column and not self.shares_slots:
+            logger.warning(
+                f"column {column!r} has reached data.feature_budget: what is new in it now "
+                "shares weights. Leave out a column of ids with data.ignore"
+            )
+        return self._add_feature(found)
 
     def known_class(self, label: Label) -> int | None:
         index = self._class_indices.get(_plain(label))
@@ -181,14 +177,11 @@ class Vocabulary:
     def _read_value(self, column: Any, value: Any, grow: bool, found: dict[int, float]) -> None:
         """Of two features in one slot, the first counts."""
         for name, category, number in self._values.read(str(column), value, grow):
-            index = (
-                self.feature_index(name, category) if grow else self._known_feature(name, category)
-            )
-            if index is None:
-                index = self._feature_indices.get(self._feature_for(name, category))
-            if index is not None:
-                found.setdefault(index, number)
-            if index is None or self.features[index].column != str(column):
+            index = self.feature_index(name, category) if grow else self._find(name, category)
+            if not isinstance(index, int):
+                continue
+            found.setdefault(index, number)
+            if self.features[index].column != str(column):
                 continue  # Short cuts to shared slots would have no end.
             if category is None:
                 self._number_columns[column] = index
@@ -197,21 +190,17 @@ class Vocabulary:
                     self._texts.clear()
                 self._texts[column, value] = index
 
-    def _known_feature(self, column: str, category: Label | None) -> int | None:
-        if category is None:
-            return self._feature_indices.get((column, None))
-        index = self._feature_indices.get((column, _plain(category)))
-        return self._feature_indices.get((column, fold(category))) if index is None else index
-
-    def _feature_for(self, column: str, category: Label | None) -> Feature:
-        """For one that is not known: its own while there is room, and then a shared slot."""
+    def _find(self, column: str, category: Label | None) -> int | Feature:
+        """Its index, or the feature to add: its own while there is room, and then a shared slot."""
+        indices, budget = self._feature_indices, self._budget or FEATURE_BUDGET
+        if category is not None and (index := indices.get((column, _plain(category)))) is not None:
+            return index
         feature = Feature(column, None if category is None else fold(category))
-        budget = self._budget or FEATURE_BUDGET
-        column_is_full = self._category_counts[column] >= budget * COLUMN_SHARE
-        if len(self.features) < budget and (category is None or not column_is_full):
-            return feature
-        slot = str(stable_hash(str(feature)) % SHARED_SLOTS)
-        return Feature(f"{SHARED} {slot}") if category is None else Feature(SHARED, slot)
+        is_full = category is not None and self._category_counts[column] >= budget * COLUMN_SHARE
+        if feature not in indices and (is_full or len(self.features) >= budget):
+            slot = str(stable_hash(str(feature)) % SHARED_SLOTS)
+            feature = Feature(f"{SHARED} {slot}") if category is None else Feature(SHARED, slot)
+        return indices.get(feature, feature)
 
     def _add_feature(self, feature: Feature) -> int:
         if feature.category is not None:

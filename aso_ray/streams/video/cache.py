@@ -5,22 +5,17 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from filelock import FileLock
 
+from aso_ray.core.errors import InputError
 from aso_ray.core.files import atomic_writer
-from aso_ray.streams.video.clip import (
-    CHUNK_FRAMES,
-    START,
-    Chunks,
-    Clip,
-    Cursor,
-    Pick,
-    UnreadableClip,
-)
+from aso_ray.streams.video import clip
+from aso_ray.streams.video.clip import Chunks, Clip, Cursor, Pick, UnreadableClip
 from aso_ray.streams.video.decoding import VideoFile
 
 log = logging.getLogger(__name__)
@@ -35,9 +30,11 @@ class FrameCache:
     recently used would always drop the clip that is needed soonest."""
 
     def __init__(self, folder: Path, limit_bytes: float) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder
-        self._limit = limit_bytes
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"data.cache: {folder}: {error.strerror}") from None
+        self.folder, self._limit = folder, limit_bytes
         self._sizes: dict[str, int] = {}
 
     @contextmanager
@@ -65,12 +62,11 @@ class FrameCache:
         return used
 
 
+@dataclass(eq=False, kw_only=True)
 class CachedVideo(VideoFile):
-    def __init__(self, video: VideoFile, cache: FrameCache) -> None:
-        super().__init__(video.path, video.name, video.format, video.label)
-        self._cache = cache
+    cache: FrameCache
 
-    def chunks(self, after: Cursor = START) -> Chunks:
+    def chunks(self, after: Cursor = clip.START) -> Chunks:
         """A cache that fails, as on a full disk, costs only time."""
         try:
             with closing(self._through_cache(after)) as chunks:
@@ -92,16 +88,16 @@ class CachedVideo(VideoFile):
     def _through_cache(self, after: Cursor) -> Chunks:
         stat, size = self.path.stat(), self.format.dtype.itemsize
         identity = ascii((LAYOUT, str(self.path), stat.st_size, stat.st_mtime_ns, self.format))
-        path = self._cache.folder / (hashlib.sha256(identity.encode()).hexdigest()[:32] + SUFFIX)
+        path = self.cache.folder / (hashlib.sha256(identity.encode()).hexdigest()[:32] + SUFFIX)
         if path.exists():
             with path.open("rb") as file:
                 file.seek(after.frames * size)
-                while len(chunk := np.fromfile(file, self.format.dtype, CHUNK_FRAMES)):
+                while len(chunk := np.fromfile(file, self.format.dtype, clip.CHUNK_FRAMES)):
                     yield chunk
         elif after.frames:
             yield from super().chunks(after)
         else:
-            with self._cache.writer(path, self.count() * size) as file:
+            with self.cache.writer(path, self.count() * size) as file:
                 for chunk in super().chunks():
                     if file is not None:
                         file.write(chunk.tobytes())

@@ -3,6 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,9 +33,7 @@ class FrameFormat(NamedTuple):
         """A frame: the decoder's timestamp, seconds into its clip, how many damaged frames were
         passed over next to it, and its RGB pixels."""
         pixels = ("pixels", np.uint8, (self.height, self.width, 3))
-        return np.dtype(
-            [("stamp", np.int64), ("seconds", np.float64), ("damaged", np.int64), pixels]
-        )
+        return np.dtype([("stamp", "i8"), ("seconds", "f8"), ("damaged", "i8"), pixels])
 
 
 class Cursor(NamedTuple):
@@ -60,11 +59,11 @@ class Pick(NamedTuple):
         return ((np.arange(self.frames) + 0.5) * length / self.frames).astype(int)
 
 
+@dataclass(eq=False)
 class Clip(ABC):
-    def __init__(self, name: str, frame_format: FrameFormat, label: str | None = None) -> None:
-        self.name = name
-        self.format = frame_format
-        self.label = label
+    name: str
+    format: FrameFormat
+    label: str | None
 
     @abstractmethod
     def count(self) -> int:

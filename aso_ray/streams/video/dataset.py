@@ -1,10 +1,10 @@
 """The `data` section of a video run, and the clips that it names."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.registry import Registry
@@ -51,13 +51,11 @@ class VideoConfig(Settings):
     cache_gigabytes: PositiveFloat = 10
     """The most that the cache holds."""
 
-    @model_validator(mode="after")
-    def _has_a_source(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         if self.source is not None:
             self.source.check_path(self.path)
         elif self.path is None and self.generated is None:
             raise ValueError("say where the video is, with data.path=...")
-        return self
 
     @property
     def frame_format(self) -> FrameFormat:
@@ -104,7 +102,8 @@ def find_dataset(
     config: VideoConfig, training: bool = True, missing_ok: bool = False
 ) -> VideoDataset:
     """A feed has no clips to stream, and without `training` they are not looked for."""
-    finder = ClipFinder(config.frame_format, _open_cache(config), missing_ok)
+    cache = FrameCache(config.cache, config.cache_gigabytes * 1e9) if config.cache else None
+    finder = ClipFinder(config.frame_format, cache, missing_ok)
     dataset = config.find_source().dataset(config, finder, training)
     if config.validation and "absent_clips" not in dataset.facts:
         raise InputError("data.validation: only UCF101 has groups to hold out")
@@ -114,13 +113,6 @@ def find_dataset(
     if config.heldout_path is not None:
         dataset.heldout = finder.footage(config.heldout_path, "data.heldout_path")
     return dataset
-
-
-def _open_cache(config: VideoConfig) -> FrameCache | None:
-    try:
-        return FrameCache(config.cache, config.cache_gigabytes * 1e9) if config.cache else None
-    except OSError as error:
-        raise InputError(f"data.cache: {config.cache}: {error.strerror}") from None
 
 
 def _probe_sides(path: UserPath, finder: ClipFinder) -> tuple[list[Clip], list[Clip]]:

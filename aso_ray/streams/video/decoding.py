@@ -2,9 +2,10 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,8 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
-from aso_ray.streams.video.clip import (
-    CHUNK_FRAMES,
-    NO_STAMP,
-    START,
-    Chunks,
-    Clip,
-    Cursor,
-    FrameFormat,
-    Pick,
-    UnreadableClip,
-    checksum,
-)
+from aso_ray.streams.video import clip
+from aso_ray.streams.video.clip import Chunks, Clip, Cursor, FrameFormat, Pick, UnreadableClip
 from aso_ray.streams.video.packets import Decoded, Track, thin
 
 # Below this many pixels a frame, the codec's own threads cost more than they save.
@@ -37,13 +28,10 @@ FINGERPRINT_BYTES = 2**14
 RGB, AREA = av.VideoFormat("rgb24"), Interpolation.AREA
 
 
+@dataclass(eq=False)
 class VideoFile(Clip):
-    def __init__(
-        self, path: Path, name: str, frame_format: FrameFormat, label: str | None = None
-    ) -> None:
-        super().__init__(name, frame_format, label)
-        self.path = path
-        self._header: tuple[int, float, bool] | None = None
+    path: Path
+    _header: tuple[int, float, bool] | None = None
 
     @property
     def _extent(self) -> tuple[int, float, bool]:
@@ -66,12 +54,12 @@ class VideoFile(Clip):
             frames = min(frames, math.ceil(seconds * self.format.fps))
         return math.ceil(frames / self.format.stride)
 
-    def chunks(self, after: Cursor = START) -> Chunks:
+    def chunks(self, after: Cursor = clip.START) -> Chunks:
         # A chunk waits for the frame after it, so that the last can carry the damage that follows.
-        chunk, filled = np.empty(CHUNK_FRAMES - 1, self.format.dtype), 0
+        chunk, filled = np.empty(clip.CHUNK_FRAMES - 1, self.format.dtype), 0
         try:
             with self._kept_after(after) as (track, kept):
-                fit = FrameFitter(self.format, track.pixel_aspect)
+                fit = frame_fitter(self.format, track.pixel_aspect)
                 for frame, stamp, time in kept:
                     if filled == len(chunk):
                         yield chunk
@@ -96,7 +84,7 @@ class VideoFile(Clip):
             return cursor
         with closing(self.chunks()) as chunks:
             opening = next(chunks)["pixels"][:1]
-        return cursor if checksum(opening) == first_frame else None
+        return cursor if clip.checksum(opening) == first_frame else None
 
     def pick(self, *picks: Pick) -> list[np.ndarray]:
         if self.is_long():
@@ -106,7 +94,7 @@ class VideoFile(Clip):
     def _pick_by_seeking(self, count: int, consecutive: bool) -> np.ndarray:
         with self._open() as track:
             container, seconds = track.container, track.promised_seconds()
-            fit = FrameFitter(self.format, track.pixel_aspect)
+            fit = frame_fitter(self.format, track.pixel_aspect)
             shares = [0.5] if consecutive else (np.arange(count) + 0.5) / count
             picked: list[np.ndarray] = []
             for share in shares:
@@ -124,8 +112,8 @@ class VideoFile(Clip):
         wanted = {i for each in picks for length in lengths for i in each.indices(length).tolist()}
         pixels: list[Any] = []
         try:
-            with self._kept_after(START) as (track, kept):
-                fit = FrameFitter(self.format, track.pixel_aspect)
+            with self._kept_after(clip.START) as (track, kept):
+                fit = frame_fitter(self.format, track.pixel_aspect)
                 for index, each in enumerate(kept):
                     pixels.append(fit(each.frame) if index in wanted else None)
         except UnreadableClip:
@@ -138,14 +126,15 @@ class VideoFile(Clip):
     @contextmanager
     def _kept_after(self, after: Cursor) -> Iterator[tuple[Track, Iterator[Decoded]]]:
         """Seek to the cursor's frame; where a file has no such timestamp, count up to it."""
-        if after.frames and after.stamp != NO_STAMP:
+        for seeking in (True, False) if after.frames and after.stamp != clip.NO_STAMP else (False,):
             with self._open(threaded=True) as track:
-                if frames := track.find(after.stamp):
-                    yield track, _after(1, thin(frames, self.format), track)
+                frames = track.find(after.stamp) if seeking else track.decode_whole(track.packets())
+                if frames is not None:
+                    kept = thin(frames, self.format)
+                    for _ in islice(kept, 1 if seeking else after.frames):
+                        track.take_damage()  # it was counted when they were read
+                    yield track, kept
                     return
-        with self._open(threaded=True) as track:
-            kept = thin(track.decode_whole(track.packets()), self.format)
-            yield track, _after(after.frames, kept, track)
 
     @contextmanager
     def _open(self, threaded: bool = False) -> Iterator[Track]:
@@ -161,36 +150,26 @@ class VideoFile(Clip):
             raise UnreadableClip(error.strerror or str(error)) from error
 
 
-class FrameFitter:
+def frame_fitter(form: FrameFormat, pixel_aspect: float) -> Callable[[av.VideoFrame], np.ndarray]:
     """Makes a frame upright, with square pixels, scaled to cover the format and cropped to it."""
+    # Clips are decoded side by side, and waking threads for each frame would cost more.
+    reformat = partial(VideoReformatter().reformat, format=RGB, threads=1)
 
-    def __init__(self, frame_format: FrameFormat, pixel_aspect: float) -> None:
-        self._format, self._pixel_aspect = frame_format, pixel_aspect
-        self._reformatter = VideoReformatter()
-
-    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
+    def fit(frame: av.VideoFrame) -> np.ndarray:
         turns = round(frame.rotation / 90) % 4
-        if self._format.fit:
-            whole = self._reformatter.reformat(frame, format=RGB, threads=1).to_ndarray()
-            aspect = 1 / self._pixel_aspect if turns % 2 else self._pixel_aspect
-            return self._format.fit(np.rot90(whole, turns), aspect)
-        cover, crop = _fit(frame.width, frame.height, turns, self._pixel_aspect, self._format)
-        # Clips are decoded side by side, and waking threads for each frame would cost more.
-        scaled = self._reformatter.reformat(frame, *cover, RGB, interpolation=AREA, threads=1)
-        cropped = scaled.to_ndarray()[crop]
+        if form.fit:
+            aspect = 1 / pixel_aspect if turns % 2 else pixel_aspect
+            return form.fit(np.rot90(reformat(frame).to_ndarray(), turns), aspect)
+        width, height = (form.height, form.width) if turns % 2 else (form.width, form.height)
+        columns, rows = frame.width * pixel_aspect, frame.height
+        scale = max(width / columns, height / rows)
+        cover = max(round(columns * scale), width), max(round(rows * scale), height)
+        left, top = (cover[0] - width) // 2, (cover[1] - height) // 2
+        scaled = reformat(frame, *cover, interpolation=AREA).to_ndarray()
+        cropped = scaled[top : top + height, left : left + width]
         return np.rot90(cropped, turns) if turns else cropped
 
-
-@lru_cache
-def _fit(
-    columns: int, rows: int, turns: int, pixel_aspect: float, frame_format: FrameFormat
-) -> tuple[tuple[int, int], tuple[slice, slice]]:
-    """The size to scale a frame to, and the part of that to keep."""
-    width, height = frame_format[:2] if turns % 2 == 0 else frame_format[1::-1]
-    scale = max(width / (columns * pixel_aspect), height / rows)
-    cover = max(round(columns * pixel_aspect * scale), width), max(round(rows * scale), height)
-    left, top = (cover[0] - width) // 2, (cover[1] - height) // 2
-    return cover, np.s_[top : top + height, left : left + width]
+    return fit
 
 
 def file_fingerprint(path: Path, size: int | None = None) -> list[int]:
@@ -202,9 +181,3 @@ def file_fingerprint(path: Path, size: int | None = None) -> list[int]:
             file.seek(offset)
             crc = zlib.crc32(file.read(min(FINGERPRINT_BYTES, size - offset)), crc)
     return [size, crc]
-
-
-def _after(count: int, frames: Iterator[Decoded], track: Track) -> Iterator[Decoded]:
-    for _ in islice(frames, count):
-        track.take_damage()  # it was counted when they were read
-    return frames

@@ -4,8 +4,8 @@ import base64
 import functools
 import hashlib
 import zlib
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,45 +13,33 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aso_ray.core.errors import InputError
-from aso_ray.streams.video.clip import (
-    CHUNK_FRAMES,
-    NO_STAMP,
-    START,
-    Chunks,
-    Clip,
-    Cursor,
-    FrameFormat,
-    Pick,
-    UnreadableClip,
-)
+from aso_ray.streams.video import clip
+from aso_ray.streams.video.clip import Chunks, Clip, Cursor, Pick, UnreadableClip
 from aso_ray.streams.video.decoding import file_fingerprint
 
 KEY_BYTES = 8
 
 
+@dataclass(eq=False)
 class ImageSequence(Clip):
     """Images have no times, so `fps` leaves them all in; `stride` applies. An image's stamp is its
     place among all the files."""
 
-    def __init__(
-        self, paths: Sequence[Path], name: str, frame_format: FrameFormat, label: str | None = None
-    ) -> None:
-        super().__init__(name, frame_format, label)
-        self._files = list(paths)
-        self._keys: list[bytes] = []
+    files: list[Path]
+    _keys: list[bytes] = field(default_factory=list)
 
     def count(self) -> int:
-        return -(-len(self._files) // self.format.stride)
+        return -(-len(self.files) // self.format.stride)
 
-    def chunks(self, after: Cursor = START) -> Chunks:
+    def chunks(self, after: Cursor = clip.START) -> Chunks:
         """A broken image costs only itself: the rest are read, and then it is reported."""
         problems, stride = [], self.format.stride
-        places = range(after.stamp + stride if after.frames else 0, len(self._files), stride)
-        for start in range(0, len(places), CHUNK_FRAMES):
+        places = range(after.stamp + stride if after.frames else 0, len(self.files), stride)
+        for start in range(0, len(places), clip.CHUNK_FRAMES):
             frames = []
-            for place in places[start : start + CHUNK_FRAMES]:
+            for place in places[start : start + clip.CHUNK_FRAMES]:
                 try:
-                    frames.append((place, np.nan, 0, self._load(self._files[place])))
+                    frames.append((place, np.nan, 0, self._load(self.files[place])))
                 except UnreadableClip as problem:
                     problems.append(problem)
             yield np.array(frames, self.format.dtype)
@@ -59,7 +47,7 @@ class ImageSequence(Clip):
             raise UnreadableClip(f"{len(problems)} of its images are broken, first {problems[0]}")
 
     def pick(self, *picks: Pick) -> list[np.ndarray]:
-        paths = self._files[:: self.format.stride]
+        paths = self.files[:: self.format.stride]
 
         @functools.cache
         def load(index: int) -> np.ndarray:
@@ -73,7 +61,7 @@ class ImageSequence(Clip):
 
     def fingerprint(self) -> Any:
         """A key for each image."""
-        self._keys = self._keys or [_key(path) for path in self._files]
+        self._keys = self._keys or [_key(path) for path in self.files]
         return base64.b64encode(b"".join(self._keys)).decode()
 
     def continued(self, earlier: Any, cursor: Cursor, first_frame: int | None) -> Cursor | None:
@@ -83,21 +71,21 @@ class ImageSequence(Clip):
         keys = base64.b64decode(earlier)[: (cursor.stamp + 1) * KEY_BYTES]
         read = {keys[start : start + KEY_BYTES] for start in range(0, len(keys), KEY_BYTES)}
         self.fingerprint()
-        pairs = sorted(zip(self._keys, self._files, strict=True), key=lambda p: p[0] not in read)
-        self._keys, self._files = [key for key, _ in pairs], [path for _, path in pairs]
+        pairs = sorted(zip(self._keys, self.files, strict=True), key=lambda p: p[0] not in read)
+        self._keys, self.files = [key for key, _ in pairs], [path for _, path in pairs]
         count = sum(key in read for key in self._keys)
         return Cursor(-(-count // self.format.stride), count - 1)
 
     def upgraded(self, earlier: Any, cursor: Cursor) -> tuple[Any, Cursor]:
         """There was one checksum of the names and sizes, and a stamp counted only kept images."""
         count, stride = earlier[0] if earlier else 0, self.format.stride
-        listing = "".join(f"{p.name!a}{p.stat().st_size}" for p in self._files[::stride][:count])
+        listing = "".join(f"{p.name!a}{p.stat().st_size}" for p in self.files[::stride][:count])
         if earlier != [count, zlib.crc32(listing.encode())]:
             raise InputError(
                 f"data.path has changed: the images of {self.name} are not those that the run "
                 "read. Put them back, or start a new run with --from"
             )
-        last = count - 1 if cursor.stamp == NO_STAMP else cursor.stamp
+        last = count - 1 if cursor.stamp == clip.NO_STAMP else cursor.stamp
         self.fingerprint()
         keys = b"".join(self._keys[: count * stride])
         return base64.b64encode(keys).decode(), Cursor(cursor.frames, last * stride)

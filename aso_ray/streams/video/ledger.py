@@ -26,8 +26,8 @@ class Entry:
     name: str
     fingerprint: Any = None
     """The clip's, from before it was read."""
-    frames: int = START.frames
-    stamp: int = START.stamp
+    frames: int = 0
+    stamp: int = NO_STAMP
     first_frame: int | None = None
     """Its checksum."""
     finished: bool = False
@@ -82,8 +82,10 @@ def fingerprint(clip: Clip) -> Any:
     return None
 
 
-def from_listed_clips(position: Position, clips: Sequence[Clip]) -> Position:
-    """A position of version 0.1, which listed the clips up to the one that was being read."""
+def upgraded(position: Position, clips: Sequence[Clip]) -> Position:
+    """Version 0.1 listed the clips up to the one that was being read, and had a cursor in that."""
+    if "cursor" not in position:
+        return position
     by_name = {clip.name: clip for clip in clips}
     entries = []
     for number, (name, earlier) in enumerate(position["clips"], start=1):
@@ -104,9 +106,8 @@ def from_listed_clips(position: Position, clips: Sequence[Clip]) -> Position:
 
 def _follow_change(entry: Entry, clip: Clip) -> bool:
     """Whether a clip that has changed goes on from the entry of its name."""
-    cursor: Cursor | None = START
+    cursor = None if entry.frames else START
     if entry.frames:
-        cursor = None
         with suppress(OSError, UnreadableClip):
             cursor = clip.continued(entry.fingerprint, entry.cursor, entry.first_frame)
     if cursor is None:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.settings import local_path
@@ -24,18 +25,15 @@ IMAGE_ENDINGS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff
 MANIFEST_ENDINGS = (".m3u", ".txt")
 
 
-class ClipFinder:
-    def __init__(
-        self, frame_format: FrameFormat, cache: FrameCache | None = None, missing_ok: bool = False
-    ) -> None:
-        """With `missing_ok`, a manifest may list files that have been deleted since."""
-        self._missing_ok = missing_ok
-        self.format = frame_format
-        self._cache = cache
+class ClipFinder(NamedTuple):
+    format: FrameFormat
+    cache: FrameCache | None = None
+    missing_ok: bool = False
+    """A manifest may list files that have been deleted since."""
 
     def video(self, path: Path, name: str, label: str | None = None) -> Clip:
-        clip = VideoFile(path, name, self.format, label)
-        return CachedVideo(clip, self._cache) if self._cache else clip
+        video = name, self.format, label, path
+        return CachedVideo(*video, cache=self.cache) if self.cache else VideoFile(*video)
 
     def footage(self, path: Path, key: str) -> list[Clip]:
         """A video, a manifest of paths, a folder's videos, or failing those, its images: a clip
@@ -47,42 +45,34 @@ class ClipFinder:
         if not path.is_dir():
             return [self._single(path, path.name)]
         clips = [self.video(file, _name(file, path)) for file in _files(path, VIDEO_ENDINGS)]
-        if not clips:
-            folders: dict[Path, list[Path]] = {}
-            for file in _files(path, IMAGE_ENDINGS):
-                folders.setdefault(file.parent, []).append(file)
-            clips = [
-                ImageSequence(files, _name(folder, path), self.format)
-                for folder, files in folders.items()
-            ]
+        folders: dict[str, list[Path]] = {}
+        for file in () if clips else _files(path, IMAGE_ENDINGS):
+            folders.setdefault(_name(file.parent, path), []).append(file)
+        clips += (ImageSequence(name, self.format, None, files) for name, files in folders.items())
         if not clips:
             raise InputError(f"{key}: {path} holds no videos or images")
         return clips
 
     def stills_or_footage(self, path: Path) -> list[Clip]:
         """As `footage`, but with each image on its own, under its own name."""
-        if path.is_dir() and not any(_files(path, VIDEO_ENDINGS)):
-            stills = [self._single(file, _name(file, path)) for file in _files(path, IMAGE_ENDINGS)]
-            return stills or self.footage(path, "footage")
-        return self.footage(path, "footage")
+        only_images = path.is_dir() and not any(_files(path, VIDEO_ENDINGS))
+        files = _files(path, IMAGE_ENDINGS) if only_images else ()
+        return [self._single(it, _name(it, path)) for it in files] or self.footage(path, "footage")
 
     def labelled(self, path: Path, key: str) -> list[Clip]:
         """A folder for each class; each video or image in it is one example."""
         if not path.is_dir():
             raise InputError(f"{key}: {path} is not a folder")
-        clips: list[Clip] = []
         files = list(_files(path, VIDEO_ENDINGS)) or _files(path, IMAGE_ENDINGS)
-        for file in files:
-            label, *rest = file.relative_to(path).parts
-            if rest:
-                clips.append(self._single(file, _name(file, path), label))
+        names = (_name(file, path) for file in files if file.parent != path)
+        clips = [self._single(path / name, name, name.partition("/")[0]) for name in names]
         if len({clip.label for clip in clips}) < 2:
             raise InputError(f"{key}: {path} needs a folder of videos or images for each class")
         return clips
 
     def _single(self, path: Path, name: str, label: str | None = None) -> Clip:
         if path.suffix.lower() in IMAGE_ENDINGS:
-            return ImageSequence([path], name, self.format, label)
+            return ImageSequence(name, self.format, label, [path])
         return self.video(path, name, label)
 
     def _manifest(self, path: Path, key: str) -> list[Clip]:
@@ -96,7 +86,7 @@ class ClipFinder:
                 else:
                     local_path(line, place)
                     missing.append(f"{place}: {entry} is not a file")
-        if missing and not self._missing_ok:
+        if missing and not self.missing_ok:
             raise InputError(missing[0])
         if missing:
             log.warning("Passing over %d listed files, first %s", len(missing), missing[0])

@@ -5,8 +5,9 @@ import threading
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import av
@@ -17,7 +18,7 @@ from aso_ray.core.settings import without_secrets
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.video.clip import UnreadableClip, checksum
 from aso_ray.streams.video.dataset import VideoConfig, VideoDataset, VideoSource
-from aso_ray.streams.video.decoding import FrameFitter
+from aso_ray.streams.video.decoding import frame_fitter
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +46,23 @@ class FeedSource(VideoSource):
         return LiveStream(self, data, backlog)
 
 
-class _OtherRecording(Exception):
-    """The source no longer gives the frames that were read from it."""
+class FrameSource(FeedSource):
+    """Arrays from Python code. A subclass has a `name`, its keys and `frames`."""
+
+    @abstractmethod
+    def frames(self) -> Iterable[np.ndarray]:
+        """Unless it is `live`, each call gives the same from the first on, and maybe more."""
+
+    @contextmanager
+    def connect(self, data: VideoConfig, wanted: Callable[..., bool]) -> Iterator[Connection]:
+        kept = islice(takewhile(wanted, self.frames()), 0, None, data.stride)
+        yield Connection(not self.live, map(self._as_frame, map(np.asarray, kept)))
+
+    def _as_frame(self, pixels: np.ndarray) -> av.VideoFrame:
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+            found = f"{pixels.dtype} of shape {pixels.shape}"
+            raise InputError(f"data.source: {self.name} gave {found}, not uint8 (height, width, 3)")
+        return av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
 
 
 class LiveStream(Stream):
@@ -64,13 +80,9 @@ class LiveStream(Stream):
         self._queue: deque[tuple[np.ndarray, int, Position]] = deque(maxlen=backlog)
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, daemon=True)
-        self._closed = self._recording = self._resumed = False
+        self._closed = self.repeatable = self._resumed = False
         self._failure: Exception | None = None
         self._received = 0
-
-    @property
-    def repeatable(self) -> bool:
-        return self._recording
 
     def wait(self, seconds: float | None) -> bool:
         # Not before: frames that came while the actors were starting would count as dropped.
@@ -129,9 +141,8 @@ class LiveStream(Stream):
             before = self._received
             try:
                 with self._source.connect(self._data, lambda *_: not self._closed) as connection:
-                    self._receive(connection)
-                return
-            except _OtherRecording:
+                    if self._receive(connection):
+                        return
                 log.warning("%s gives another recording now, which counts as new", self._shown)
                 self._place = BEGINNING
                 continue
@@ -139,7 +150,7 @@ class LiveStream(Stream):
                 # Never the text of another's error, which may have the whole URL.
                 own = isinstance(error, UnreadableClip)
                 cause = str(error) if own else getattr(error, "strerror", None) or "no answer"
-                broken = self._recording and (own or isinstance(error, av.InvalidDataError))
+                broken = self.repeatable and (own or isinstance(error, av.InvalidDataError))
             if self._closed:
                 return
             if not (self._received or self._resumed):
@@ -161,32 +172,34 @@ class LiveStream(Stream):
                 self._changed.wait_for(lambda: self._closed, min(pause, patience))
             pause = min(2 * pause, LONGEST_RETRY_SECONDS)
 
-    def _receive(self, connection: Connection) -> None:
-        self._recording, frames, pixel_aspect, take_damage = connection
-        fit = FrameFitter(self._data.frame_format, pixel_aspect)
+    def _receive(self, connection: Connection) -> bool:
+        """False if a recording no longer has the frames that were read from it."""
+        self.repeatable, frames, pixel_aspect, take_damage = connection
+        fit = frame_fitter(self._data.frame_format, pixel_aspect)
         # A recording comes from its start, which every server can give.
-        queued = self._place["frames"] if self._recording else 0
+        queued = self._place["frames"] if self.repeatable else 0
         checksums, number = self._place["checksums"], 0
         for number, frame in enumerate(frames, start=1):
-            marked = self._recording and number.bit_count() == 1
+            marked = self.repeatable and number.bit_count() == 1
             if number > queued:
                 pixels = fit(frame).copy()
                 checksums = [*checksums, checksum(pixels)] if marked else checksums
-                if self._recording:
+                if self.repeatable:
                     self._place = {"frames": number, "checksums": checksums}
                 self._put(pixels, take_damage())
             else:
                 take_damage()  # it was counted when they were read
                 if marked and checksum(fit(frame)) != checksums[number.bit_length() - 1]:
-                    raise _OtherRecording
+                    return False
         with self._changed:
-            if self._recording and number > queued and not self._closed:
+            if self.repeatable and number > queued and not self._closed:
                 self._position["damaged_frames"] += take_damage()
+        return True
 
     def _put(self, pixels: np.ndarray, damaged: int) -> None:
         queue = self._queue
         with self._changed:
-            if self._recording:
+            if self.repeatable:
                 self._changed.wait_for(lambda: self._closed or len(queue) != queue.maxlen)
             if self._closed:
                 return

@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import av
@@ -128,22 +130,17 @@ class Track:
 
     def _frames(self, packets: Iterable[av.Packet | None]) -> Iterator[av.VideoFrame]:
         for packet in packets:
-            try:
+            frames: Sequence[av.VideoFrame | None] = [None]
+            with suppress(av.FFmpegError):
                 frames = self.stream.decode(packet)
-            except av.FFmpegError:
-                self._lose_frame()
-                continue
             for frame in frames:
-                if self._flags_damage and frame.is_corrupt:
-                    self._lose_frame()
+                if frame is None or (self._flags_damage and frame.is_corrupt):
+                    self._damaged += 1
+                    self.damaged_in_a_row += 1
                     continue
                 if packet is not None and packet.size:  # not just held back until the end
                     self.damaged_in_a_row = 0
                 yield frame
-
-    def _lose_frame(self) -> None:
-        self._damaged += 1
-        self.damaged_in_a_row += 1
 
 
 def thin(frames: Iterator[Decoded], frame_format: FrameFormat) -> Iterator[Decoded]:
@@ -160,8 +157,5 @@ def _tick(time: float | None, fps: float) -> object:
 
 
 def _clock_seconds(text: str) -> float:
-    try:
-        hours, minutes, seconds = map(float, text.split(":"))
-    except ValueError:
-        return 0
-    return 3600 * hours + 60 * minutes + seconds
+    found = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", text.strip())
+    return 3600 * int(found[1]) + 60 * int(found[2]) + float(found[3]) if found else 0

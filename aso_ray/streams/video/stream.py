@@ -33,11 +33,9 @@ class FrameStream(ChunkedStream):
         self._skipped: dict[str, str] = {}
         self._entries: dict[Entry, None] = {}  # an ordered set
         self._waiting = deque((clip, Entry(clip.name)) for clip in clips)
-        self._decoders: deque[ReadAhead[np.ndarray]] = (
-            deque()
-        )  # of the first clips that are waiting
+        self._decoders: deque[ReadAhead[np.ndarray]] = deque()  # of the first that are waiting
         self._frames = self._damaged = 0
-        self._source: Entry | None = None  # of `chunk`
+        self._entry: Entry | None = None  # of `chunk`
         self._warned: Entry | None = None
         self._entered = 0  # how much of `chunk` the entry and the counts include
         keep_freed_memory()
@@ -54,19 +52,15 @@ class FrameStream(ChunkedStream):
     def located(self, count: int) -> Iterator[tuple[list[str], list[int], np.ndarray]]:
         """The whole stream in blocks of about `count`: each frame's clip, its number among those
         kept of that clip, and its record."""
-        names: list[str] = []
-        numbers: list[int] = []
-        chunks = []
-        while (chunk := self.next_chunk()) is not None:
-            assert self._source is not None
-            names += [self._source.name] * len(chunk)
-            numbers += range(self._source.frames, self._source.frames + len(chunk))
-            self.chunk, self.taken = chunk, len(chunk)
-            chunks.append(chunk)
-            if len(names) >= count:
-                yield names, numbers, np.concatenate(chunks)
-                names, numbers, chunks = [], [], []
-        if chunks:
+        while True:
+            names, numbers, chunks = list[str](), list[int](), []
+            while len(names) < count and (chunk := self.next_chunk()) is not None and self._entry:
+                names += [self._entry.name] * len(chunk)
+                numbers += range(self._entry.frames, self._entry.frames + len(chunk))
+                self.chunk, self.taken = chunk, len(chunk)
+                chunks.append(chunk)
+            if not chunks:
+                return
             yield names, numbers, np.concatenate(chunks)
 
     def next_chunk(self) -> np.ndarray | None:
@@ -77,9 +71,9 @@ class FrameStream(ChunkedStream):
             clip, entry = self._waiting[0]
             try:
                 for chunk in filter(len, self._decoders[0]):
-                    self._source, self._entered = entry, 0
+                    self._entry, self._entered = entry, 0
                     return chunk
-                if self._source is entry:  # it may have been incomplete at an earlier try
+                if self._entry is entry:  # it may have been incomplete at an earlier try
                     self._skipped.pop(clip.name, None)
                 entry.finished = True
             except UnreadableClip as problem:
@@ -101,7 +95,7 @@ class FrameStream(ChunkedStream):
         }
 
     def seek(self, position: Position) -> None:
-        position = self._upgraded(position)
+        position = ledger.upgraded(position, self._clips)
         entries = ledger.unpack(position["clips"])
         found = ledger.match(entries, self._clips)
         present = set(found)
@@ -128,7 +122,7 @@ class FrameStream(ChunkedStream):
             whole = [e.fingerprint for e in entries if e.name not in position["skipped"]]
             return whole, [e.frames for e in entries[-1:]], sorted(position["skipped"])
 
-        return read(self._upgraded(position)) == read(self.position())
+        return read(ledger.upgraded(position, self._clips)) == read(self.position())
 
     def facts(self) -> dict[str, Any]:
         self._enter_taken()
@@ -141,18 +135,15 @@ class FrameStream(ChunkedStream):
             self._decoders.pop().close()
 
     def _enter_taken(self) -> None:
-        if self._source is None or not len(frames := self.chunk[self._entered : self.taken]):
+        if self._entry is None or not len(frames := self.chunk[self._entered : self.taken]):
             return
-        self._source.advance(frames)
+        self._entry.advance(frames)
         self._entered, self._frames = self.taken, self._frames + len(frames)
         if damaged := int(frames["damaged"].sum()):
             self._damaged += damaged
-            if self._warned is not self._source:
-                log.warning("Passing over the damaged frames of %s", self._source.name)
-            self._warned = self._source
-
-    def _upgraded(self, position: Position) -> Position:
-        return ledger.from_listed_clips(position, self._clips) if "cursor" in position else position
+            if self._warned is not self._entry:
+                log.warning("Passing over the damaged frames of %s", self._entry.name)
+            self._warned = self._entry
 
     def _count(self, clip: Clip) -> int:
         try:

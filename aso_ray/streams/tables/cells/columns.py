@@ -7,38 +7,32 @@ import pyarrow as pa
 
 from aso_ray.core.errors import InputError
 from aso_ray.streams.tables.cells import dates
-from aso_ray.streams.tables.cells.entries import Draft, Entries
+from aso_ray.streams.tables.cells.base import CellEncoder
+from aso_ray.streams.tables.cells.entries import Entries
 from aso_ray.streams.tables.cells.kinds import Kind, tell_kind
-from aso_ray.streams.tables.cells.numbers import Notation, is_text
-from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.formats.base import Cells, Column, TableFile
-from aso_ray.streams.tables.roles import Roles
+from aso_ray.streams.tables.cells.numbers import is_text
+from aso_ray.streams.tables.formats.base import Cells, Column
 
 MAX_KEYS = 10_000
 NOT_A_NUMBER = "is not a finite number: see data.missing_markers, data.decimal and data.categories"
 NOT_A_DATE = "is not a date or time like those above it: see data.day_first and data.categories"
 
 
-class ColumnEncoder:
+class ColumnEncoder(CellEncoder):
     """A column's kind is settled by the first block in which it has a value.
 
     Where rows name their own columns there may be no end of them, so only the first `MAX_KEYS`
     are remembered. A cell of a later one is a number if it reads as one, and otherwise a category.
     """
 
-    def __init__(
-        self,
-        config: TableConfig,
-        roles: Roles,
-        notation: Notation,
-        draft: Draft,
-        file: TableFile,
-    ) -> None:
-        self._config, self._roles, self._notation = config, roles, notation
-        self._draft, self._file = draft, file.name
-        self._most = config.features or (np.inf if file.layout.names else MAX_KEYS)
-        self._ordinals: dict[str, int] = {}
-        self._kinds: dict[str, Kind] = {}
+    def __post_init__(self) -> None:
+        self._most = self.config.features or (np.inf if self.file.layout.names else MAX_KEYS)
+        columns = [it for it in self.schema.get("columns", []) if self.roles.is_feature(it[0])]
+        self._ordinals = {name: ordinal for ordinal, (name, _) in enumerate(columns)}
+        self._kinds: dict[str, Kind] = {name: kind for name, kind in columns if kind}
+        if self.config.day_first is not None:  # this table's, whatever the earlier one had
+            order: Kind = "day_first" if self.config.day_first else "month_first"
+            self._kinds |= {name: order for name, kind in columns if str(kind).endswith("_first")}
 
     @property
     def width(self) -> int:
@@ -47,18 +41,10 @@ class ColumnEncoder:
     def state(self) -> dict[str, Any]:
         return {"columns": [[name, self._kinds.get(name)] for name in self._ordinals]}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        columns = [it for it in state.get("columns", []) if self._roles.is_feature(it[0])]
-        self._ordinals = {name: ordinal for ordinal, (name, _) in enumerate(columns)}
-        self._kinds = {name: kind for name, kind in columns if kind}
-        if self._config.day_first is not None:  # this table's, whatever the earlier one had
-            order: Kind = "day_first" if self._config.day_first else "month_first"
-            self._kinds |= {name: order for name, kind in columns if str(kind).endswith("_first")}
-
     def meet(self, cells: Cells) -> None:
         """Take note of the block's new columns."""
         for name, column in cells.columns.items():
-            if name in self._kinds or not self._roles.is_feature(name):
+            if name in self._kinds or not self.roles.is_feature(name):
                 continue
             if name not in self._ordinals and self.width < self._most:
                 self._ordinals[name] = self.width
@@ -72,7 +58,7 @@ class ColumnEncoder:
             kind = self._kinds.get(name, "category")
             if kind != "category" and kind != "mixed":
                 names = [name] if kind == "number" else dates.cycles(name, np.empty(0), kind)
-                features += [self._draft.index(ordinal, it) for it in names]
+                features += [self.draft.index(ordinal, it) for it in names]
         return features
 
     def encode(self, cells: Cells) -> list[Entries]:
@@ -85,30 +71,30 @@ class ColumnEncoder:
                 parts.append(self._categories(name, column, mixed=kind == "mixed"))
                 continue
             if kind == "number":
-                numbers, bad = self._notation.parse(column.values)
+                numbers, bad = self.notation.parse(column.values)
                 cells.reject(column, bad, f"column {name!r}", NOT_A_NUMBER)
                 features = {name: numbers}
             else:
                 features = dates.cycles(name, self._moments(name, cells, column, kind), kind)
             for feature, values in features.items():
-                parts.append(Entries(column.rows, self._draft.index(ordinal, feature), values))
-        if self._config.features is None and self.width >= self._most:
+                parts.append(Entries(column.rows, self.draft.index(ordinal, feature), values))
+        if self.config.features is None and self.width >= self._most:
             parts += self._later_keys(cells)
         return parts
 
     def _tell_kind(self, name: str, values: pa.Array) -> Kind | None:
-        where = f"{self._file}: column {name!r}"
+        where = f"{self.file.name}: column {name!r}"
         if not is_text(values) and not pa.types.is_primitive(values.type):
             raise InputError(f"{where} holds {values.type}: leave it out with data.ignore")
-        if name in self._roles.categories:
+        if name in self.roles.categories:
             return "category"
-        return tell_kind(values, self._notation, self._config.day_first, where)
+        return tell_kind(values, self.notation, self.config.day_first, where)
 
     def _moments(self, name: str, cells: Cells, column: Column, kind: dates.DateKind) -> np.ndarray:
         text = column.values.cast(pa.string())
         seconds = dates.parse_moments(text, kind)
         bad = np.isnan(seconds)
-        numbers, is_word = self._notation.parse(text.filter(bad))
+        numbers, is_word = self.notation.parse(text.filter(bad))
         bad[bad] = is_word | ~np.isnan(numbers)  # The others are missing.
         cells.reject(column, bad, f"column {name!r}", NOT_A_DATE)
         return seconds
@@ -118,9 +104,9 @@ class ColumnEncoder:
         spellings, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         features, values = np.zeros(len(spellings), np.int64), np.full(len(spellings), np.nan)
         for code, cell in enumerate(spellings):
-            if not self._notation.is_missing_text(cell):
-                category, values[code] = self._notation.category(cell, mixed)
-                features[code] = self._draft.index(self._ordinals[name], name, category)
+            if not self.notation.is_missing_text(cell):
+                category, values[code] = self.notation.category(cell, mixed)
+                features[code] = self.draft.index(self._ordinals[name], name, category)
         return Entries(column.rows, features[codes], values[codes])
 
     def _later_keys(self, cells: Cells) -> list[Entries]:
@@ -128,18 +114,18 @@ class ColumnEncoder:
         later = {
             name: cells.columns[name]
             for name in sorted(cells.columns)
-            if name not in self._ordinals and self._roles.is_feature(name)
+            if name not in self._ordinals and self.roles.is_feature(name)
         }
         if not later:
             return []
         names = [name for name, column in later.items() for _ in column.rows]
         rows = np.concatenate([column.rows for column in later.values()])
         text = pa.concat_arrays([column.values.cast(pa.string()) for column in later.values()])
-        numbers, is_word = self._notation.parse(text)
+        numbers, is_word = self.notation.parse(text)
         there = np.flatnonzero(is_word | ~np.isnan(numbers))
         features = np.zeros(len(text), np.int64)
         for cell in there:
             category = text[cell].as_py() if is_word[cell] else None
-            features[cell] = self._draft.index(self.width, names[cell], category)
+            features[cell] = self.draft.index(self.width, names[cell], category)
         ones = np.where(is_word, 1.0, np.nan)
         return [Entries(rows, features, numbers), Entries(rows, features, ones)]

@@ -24,6 +24,7 @@ _PART = rf"(\d{{1,4}}|(?:{'|'.join(MONTHS)})[a-z]*)(?:st|nd|rd|th)?"
 _DATE = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?" + r"[-/.,\s]+".join([_PART] * 3)
 TIME = re.compile(_TIME, re.ASCII)
 MOMENT = re.compile(rf"{_DATE}(?:(?:t|,?\s+){_TIME})?", re.ASCII)
+EITHER_ORDER = re.compile(r"\d\d?[-/. ]+\d\d?[-/. ]+\d")
 _YEAR, _MONTH = r"(?:19|20)\d\d", r"(0?[1-9]|1[0-2])"
 _NAME = rf"({'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 MONTH = re.compile(
@@ -33,12 +34,11 @@ MONTH = re.compile(
 
 def parse_moment(text: str, kind: DateKind) -> float:
     """Seconds since 1970, or since midnight, on the clock as written. NaN if it is neither."""
-    text = " ".join(text.lower().split())
-    if kind == "month":
-        return _month_start(text)
-    found = (TIME if kind == "time" else MOMENT).fullmatch(text)
-    if found is None:
+    pattern = TIME if kind == "time" else MONTH if kind == "month" else MOMENT
+    if (found := pattern.fullmatch(" ".join(text.lower().split()))) is None:
         return math.nan
+    if kind == "month":  # in 1970, since only its place in the year is used
+        return (_month_number(next(filter(None, found.groups()))) - 1) * CYCLES["year"] / 12
     hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
     if found["half"]:
         hour = hour % 12 + 12 * (found["half"] == "p")
@@ -73,7 +73,7 @@ def best_readings(present: pa.Array) -> list[DateKind]:
         # Nearly all, since seasons such as 2010-11 and 2012-13 look alike.
         return ["month"] if np.isfinite(parse_moments(distinct, "month")).mean() > 0.9 else []
     tied = best == "day_first" and read["month_first"] == read[best]
-    if tied and any(_order_matters(cell) for cell in distinct.to_pylist()):
+    if tied and any(map(EITHER_ORDER.match, distinct.to_pylist())):
         return ["day_first", "month_first"]
     return [best]
 
@@ -86,10 +86,6 @@ def cycles(column: str, seconds: np.ndarray, kind: DateKind) -> dict[str, np.nda
         features[f"{column} ({cycle} sine)"] = np.sin(angle)
         features[f"{column} ({cycle} cosine)"] = np.cos(angle)
     return features
-
-
-def _order_matters(cell: str) -> bool:
-    return bool(re.match(r"\d\d?[-/. ]+\d\d?[-/. ]+\d", cell))
 
 
 def _days(first: str, second: str, third: str, kind: DateKind) -> int:
@@ -107,11 +103,3 @@ def _days(first: str, second: str, third: str, kind: DateKind) -> int:
 
 def _month_number(month: str) -> int:
     return MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
-
-
-def _month_start(text: str) -> float:
-    """In 1970, since only its place in the year is used."""
-    found = MONTH.fullmatch(text)
-    if found is None:
-        return math.nan
-    return (_month_number(next(filter(None, found.groups()))) - 1) * CYCLES["year"] / 12

@@ -1,4 +1,4 @@
-"""The label column, as amounts or classes."""
+"""The label column: whether it holds amounts or classes, and reading it as such."""
 
 import logging
 from collections import defaultdict
@@ -7,42 +7,77 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from aso_ray.core.errors import InputError
 from aso_ray.streams.tables import vocabulary
-from aso_ray.streams.tables.cells.entries import Draft
+from aso_ray.streams.tables.cells.base import CellEncoder
 from aso_ray.streams.tables.cells.numbers import Notation, matches
 from aso_ray.streams.tables.cells.spelling import fold
-from aso_ray.streams.tables.cells.task import ASK, NUMBERED_CLASSES
-from aso_ray.streams.tables.config import TableConfig
-from aso_ray.streams.tables.formats.base import Cells, Column, TableFile
+from aso_ray.streams.tables.formats.base import Cells, Column
 
+AUTO_CLASSES = 30
+NUMBERED_CLASSES = 100
+TRIAL_LABELS = 100
+EVEN = 5
+"""Labels are evenly used if none is this many times as common as another."""
+ASK = "set data.task to classification or regression"
 NOT_A_NUMBER = "is not a finite number: see data.missing_markers and data.decimal"
 AN_AMOUNT = f"is an amount, and the first labels looked like classes: {ASK}"
 NA_KEYS = "set data.keep_labels=NA if it is a class, or data.missing_markers=NA if it is not"
 logger = logging.getLogger(__name__)
 
 
-class LabelEncoder:
+def guess_task(labels: pa.Array, notation: Notation, live: bool, where: str) -> dict[str, Any]:
+    """Entries of the reader's schema. Where the labels leave the task open, the user has to say.
+
+    A feed's first block may be one row, and labels may come late. Classes that rest on so little
+    are on trial, until enough labels have agreed.
+    """
+    present = notation.present(labels.cast(pa.string()))
+    encoded = present.dictionary_encode()
+    spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
+    if len(codes) and notation.looks_like_numbers(spellings)[codes].mean() <= 0.5:
+        return {"task": "classification", "task_guessed": False}
+    numbers = notation.parse(spellings)[0][codes]
+    numbers = numbers[~np.isnan(numbers)]
+    task = _task_of(numbers)
+    if task is None:
+        raise InputError(f"{where}: the first labels could be classes or amounts: {ASK}")
+    trial = max(TRIAL_LABELS - len(numbers), 0) if live or not len(numbers) else 0
+    return {"task": task, "task_guessed": True, "labels_on_trial": trial}
+
+
+def _task_of(numbers: np.ndarray) -> vocabulary.TaskName | None:
+    distinct, counts = np.unique(numbers, return_counts=True)
+    if np.any(distinct % 1 != 0):
+        return "regression"
+    repeated = len(numbers) >= 2 * len(distinct)
+    if len(distinct) <= 2:
+        return "classification" if repeated or set(distinct) <= {-1, 0, 1, 2} else None
+    # Counts thin out towards their largest values, and the numbers of classes do not.
+    even = repeated and counts.max() < EVEN * counts.min()
+    numbered = distinct[0] in (-1, 0, 1) and len(distinct) > 0.9 * (distinct[-1] - distinct[0])
+    if len(distinct) <= AUTO_CLASSES:
+        return "classification" if even and numbered else None
+    if len(distinct) <= NUMBERED_CLASSES:
+        return None if even or (repeated and numbered) else "regression"
+    return None if even and numbered else "regression"
+
+
+class LabelEncoder(CellEncoder):
     """A task that was guessed rests on the first block, which later ones may contradict.
 
     `is_new` in the `schema` says that no earlier run has read such labels.
     """
 
-    def __init__(
-        self,
-        config: TableConfig,
-        name: str,
-        schema: dict[str, Any],
-        notation: Notation,
-        draft: Draft,
-        file: TableFile,
-    ) -> None:
-        self._name, self._task, self._file = name, schema["task"], file
-        self._notation, self._known = notation, draft.labels
-        self._guessed = config.task == "auto" and schema.get("task_guessed", True)
+    def __post_init__(self) -> None:
+        config, schema = self.config, self.schema
+        self._name, self._known = self.roles.target, self.draft.labels
+        is_open = config.task == "auto" and self._name not in self.roles.categories
+        self._guessed = is_open and schema.get("task_guessed", True)
         self._on_trial = schema.get("labels_on_trial", 0) if self._guessed else 0
         self._kept = sorted(map(fold, config.keep_labels)) or schema.get("keep_labels", [])
-        self._na_is_open = "na" not in (*self._kept, *map(fold, notation.markers))
-        self._may_ask = schema.get("is_new", False) and not file.live
+        self._na_is_open = "na" not in (*self._kept, *map(fold, config.missing_markers))
+        self._may_ask = schema.get("is_new", False) and not self.file.live
 
     def state(self) -> dict[str, Any]:
         return {
@@ -56,8 +91,8 @@ class LabelEncoder:
         labels = np.full(len(cells.lines), np.nan)
         if (column := cells.columns.get(self._name)) is None:
             return labels
-        if self._task == "regression":
-            labels[column.rows], bad = self._notation.parse(column.values, finite=True)
+        if self.schema["task"] == "regression":
+            labels[column.rows], bad = self.notation.parse(column.values, finite=True)
             cells.reject(column, bad, f"the label {self._name!r}", NOT_A_NUMBER)
             return labels
         if cells.as_written and column.values.null_count and (self._kept or self._na_is_open):
@@ -74,12 +109,12 @@ class LabelEncoder:
         labels = column.values.cast(pa.string())
         encoded = labels.fill_null("").dictionary_encode()
         spellings, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-        numbers, is_word = self._notation.parse(encoded.dictionary)
+        numbers, is_word = self.notation.parse(encoded.dictionary)
         doubtful = self._guessed and not is_word.any()
         classes = np.full(len(spellings), np.nan)
         refused: defaultdict[str, list[int]] = defaultdict(list)
         for code, (spelling, number) in enumerate(zip(spellings, numbers.tolist(), strict=True)):
-            if self._notation.is_missing_text(spelling) and fold(spelling) not in self._kept:
+            if self.notation.is_missing_text(spelling) and fold(spelling) not in self._kept:
                 continue
             name = spelling.strip() if np.isnan(number) else fold(number)
             if (index := self._known.known_class(name)) is not None:
@@ -87,7 +122,7 @@ class LabelEncoder:
             elif doubtful and self._ends_trial(number, codes, code):
                 line = int(cells.lines[column.rows[np.argmax(codes == code)]])
                 message = f"with {spelling!r}, the labels could be classes or amounts: {ASK}"
-                raise self._file.error(line, message)
+                raise self.file.error(line, message)
             elif why := self._refusal(number if doubtful else np.nan):
                 refused[why].append(code)
             else:
@@ -120,4 +155,4 @@ class LabelEncoder:
             cells.reject(column, matches(labels, r"^\s*NA\s*$"), f"the label {self._name!r}", why)
         elif not matches(known, r"^[-\d]").all():
             self._na_is_open = False
-            logger.warning(f"{self._file.name}: the label 'NA' is read as missing: {NA_KEYS}")
+            logger.warning(f"{self.file.name}: the label 'NA' is read as missing: {NA_KEYS}")

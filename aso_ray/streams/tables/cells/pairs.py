@@ -8,38 +8,33 @@ import numpy as np
 import pyarrow as pa
 
 from aso_ray.core.errors import InputError
-from aso_ray.streams.tables.blocks import BLOCK_ENTRIES, RowBlock
-from aso_ray.streams.tables.cells.entries import Draft, Entries, assemble
-from aso_ray.streams.tables.cells.numbers import Notation
-from aso_ray.streams.tables.config import TableConfig
+from aso_ray.streams.tables.cells.base import CellEncoder
+from aso_ray.streams.tables.cells.entries import Entries, assemble
 from aso_ray.streams.tables.formats.base import Cells
-from aso_ray.streams.tables.rows import Rows
+from aso_ray.streams.tables.rows import BLOCK_ENTRIES, Rows
 
 MAX_FILLED = 1_000_000
 
 
-class PairEncoder:
+class PairEncoder(CellEncoder):
     """Indices count from 1, or from 0 where the first block has that index."""
 
-    def __init__(self, config: TableConfig, notation: Notation, draft: Draft) -> None:
+    def __post_init__(self) -> None:
+        config = self.config
         if config.categories or config.id is not None:
             raise InputError("data.categories, data.id: a LIBSVM file has only numbers and labels")
         if not all(str(column).isdecimal() for column in config.ignore):
             raise InputError("data.ignore: the features of a LIBSVM file go by their index")
         self._most, self._ignored = config.features, [int(column) for column in config.ignore]
-        self._notation, self._draft = notation, draft
-        self._first_index: int | None = None
+        self._first_index: int | None = self.schema.get("first_index")
         self.width = config.features or 0
 
     def state(self) -> dict[str, Any]:
         return {"first_index": self._first_index}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._first_index = state.get("first_index")
-
     def meet(self, cells: Cells) -> None:
         assert cells.pairs is not None
-        indices = cells.pairs.indices
+        indices, _ = cells.pairs
         if self._first_index is None:
             self._first_index = int(indices.min(initial=1))
         if self._most is None:
@@ -59,24 +54,23 @@ class PairEncoder:
         self.meet(cells)
         assert cells.pairs is not None
         indices, column = cells.pairs
-        values, bad = self._notation.parse(column.values)
+        values, bad = self.notation.parse(column.values)
         kept = (indices < (self._first_index or 0) + self.width) & ~np.isin(indices, self._ignored)
         cells.reject(column, bad & kept, "a feature", "is not a finite number")
         if kept.all():
             return [Entries(column.rows, self._features_of(indices), values)]
         return [Entries(column.rows[kept], self._features_of(indices[kept]), values[kept])]
 
-    def with_zeros(self, blocks: Iterator[RowBlock], width: int) -> Iterator[RowBlock]:
+    def with_zeros(self, blocks: Iterator[Rows], width: int) -> Iterator[Rows]:
         """Each row with an entry for each of the first `width` columns, which makes blocks huge."""
         step = BLOCK_ENTRIES // max(width, 1) + 1
         for block in blocks:
             for start in range(0, len(block), step):
-                part = block[start : start + step]
-                yield RowBlock(self._fill_zeros(part.rows, width), part.lines)
+                yield self._fill_zeros(block[start : start + step], width)
 
     def _fill_zeros(self, rows: Rows, width: int) -> Rows:
         leading = np.array(self.leading_features(width), np.int64)
-        slot_of = np.full(len(self._draft.features), -1)
+        slot_of = np.full(len(self.draft.features), -1)
         slot_of[leading] = np.arange(len(leading))
         owners, slots = np.repeat(np.arange(len(rows)), rows.sizes), slot_of[rows.features]
         inside = slots >= 0
@@ -84,17 +78,15 @@ class PairEncoder:
         dense[owners[inside], slots[inside]] = rows.values[inside]
         every_row = np.repeat(np.arange(len(rows)), len(leading))
         filled = Entries(every_row, np.tile(leading, len(rows)), dense.ravel())
-        outside = Entries(
-            owners[~inside], rows.features[~inside].astype(np.int64), rows.values[~inside]
-        )
-        return assemble([filled, outside], rows.labels, rows.ids)
+        others = owners[~inside], rows.features[~inside].astype(np.int64), rows.values[~inside]
+        return assemble([filled, Entries(*others)], rows.labels, rows.ids, rows.lines)
 
     def _features_of(self, indices: np.ndarray) -> np.ndarray:
         encoded = pa.array(indices).dictionary_encode()
         distinct = encoded.dictionary.to_numpy()
-        known = self._draft.numbered
+        known = self.draft.numbered
         features = np.array(list(map(known.get, distinct.tolist(), repeat(-1))), np.int64)
         first, new = self._first_index or 0, np.flatnonzero(features < 0)
         for place, index in zip(new.tolist(), distinct[new].tolist(), strict=True):
-            features[place] = known[index] = self._draft.index(index - first, str(index))
+            features[place] = known[index] = self.draft.index(index - first, str(index))
         return features[encoded.indices.to_numpy()]

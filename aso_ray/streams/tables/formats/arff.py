@@ -5,6 +5,7 @@ from typing import Literal
 
 from aso_ray.core.errors import InputError
 from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
+from aso_ray.streams.tables.formats.base import Cells
 from aso_ray.streams.tables.formats.delimited import DelimitedSplitter
 from aso_ray.streams.tables.formats.dialect import Dialect
 from aso_ray.streams.tables.formats.opening import TableSource
@@ -15,10 +16,10 @@ _DATA = re.compile(rb"^[ \t]*@data\b", re.I | re.M)
 
 
 class ArffSplitter(DelimitedSplitter):
-    def _is_regular(self, data: bytes) -> bool:
-        return super()._is_regular(data) and not any(mark in data for mark in b"%{\\")
-
-    def _lines(self, chunk: Lines, faults: dict[int, str]) -> list[str]:
+    def split(self, chunk: Lines) -> Cells:
+        if not any(mark in chunk.data for mark in b"%{\\"):
+            return super().split(chunk)
+        faults: dict[int, str] = {}
         lines = chunk.decode(faults)
         for index, line in enumerate(lines):
             opening = line.lstrip()[:1]
@@ -26,7 +27,7 @@ class ArffSplitter(DelimitedSplitter):
                 faults[chunk.lines_before + index + 1] = "sparse ARFF is not read: save as LIBSVM"
             if opening in ("%", "{"):
                 lines[index] = ""
-        return lines
+        return self._split_with_csv(lines, chunk.lines_before, faults)
 
 
 @TABLE_SOURCES.register

@@ -19,13 +19,6 @@ class Column(NamedTuple):
     rows: np.ndarray
 
 
-class Pairs(NamedTuple):
-    """LIBSVM's `index:value`, which are too sparse to be kept by column."""
-
-    indices: np.ndarray
-    cells: Column
-
-
 @dataclass
 class Cells:
     """A block of rows as the file has them."""
@@ -35,7 +28,8 @@ class Cells:
     columns: dict[str, Column]
     faults: dict[int, str]
     """What is wrong, by line. A line that could not be split has a fault and no row."""
-    pairs: Pairs | None = None
+    pairs: tuple[np.ndarray, Column] | None = None
+    """LIBSVM's indices and their values, which are too sparse to be kept by column."""
     as_written: Callable[[str], pa.Array] | None = None
     """Gives a column's text, where the format has made nulls of `NA` and the like for speed."""
 
@@ -82,7 +76,6 @@ class TableFile(ABC, Generic[AnyChunk]):
     chunk: AnyChunk
     """The last that was split and, until one is, the first."""
     _handed_out: bool
-    layout: TableLayout
     split: Callable[[AnyChunk], Cells]
     unit = "line"
     """What `Cells.lines` counts."""
@@ -90,7 +83,7 @@ class TableFile(ABC, Generic[AnyChunk]):
     """How much of the file, as stored, has been read."""
 
     def __init__(self, name: str, live: bool) -> None:
-        self.name, self.live = name, live
+        self.name, self.live, self.layout = name, live, TableLayout()
         self.passed_lines = 0
         """Those of the header, or up to the place that was sought."""
         self._start()

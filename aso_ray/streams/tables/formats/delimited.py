@@ -45,22 +45,18 @@ class DelimitedSplitter:
         self._heading_bytes = set("".join(chain(*dialect.heading[:1])).encode())
 
     def split(self, chunk: Lines) -> Cells:
-        return self._split_with_arrow(chunk) or self._split_with_csv(chunk)
-
-    def _is_regular(self, data: bytes) -> bool:
-        """Whether Arrow would read these lines as `csv` does."""
-        quote = self._dialect.quote.encode()
-        odd_quotes = quote in data and (data.count(quote) % 2 == 1 or b" " + quote in data)
-        return self._dialect.separator != " " and not odd_quotes
-
-    def _lines(self, chunk: Lines, faults: dict[int, str]) -> list[str]:
-        return chunk.decode(faults)
+        faults: dict[int, str] = {}
+        cells = self._split_with_arrow(chunk)
+        return cells or self._split_with_csv(chunk.decode(faults), chunk.lines_before, faults)
 
     def _split_with_arrow(self, chunk: Lines) -> Cells | None:
-        if not self._is_regular(chunk.data):
+        """None unless it reads these lines as `csv` does."""
+        data, quote = chunk.data, self._dialect.quote.encode()
+        odd_quotes = quote in data and (data.count(quote) % 2 == 1 or b" " + quote in data)
+        if odd_quotes or self._dialect.separator == " ":
             return None
         try:
-            table = pa.csv.read_csv(pa.py_buffer(chunk.data), *self._arrow_options, self._as_text)
+            table = pa.csv.read_csv(pa.py_buffer(data), *self._arrow_options, self._as_text)
         except pa.ArrowInvalid:
             return None
         overflows = any(column.null_count < len(table) for column in table.columns[self._width :])
@@ -89,14 +85,12 @@ class DelimitedSplitter:
         written = pa.csv.read_csv(lines, *self._arrow_options, only).column(0).combine_chunks()
         return pc.replace_with_mask(values, values.is_null(), written)
 
-    def _split_with_csv(self, chunk: Lines) -> Cells:
-        faults: dict[int, str] = {}
-        lines = self._lines(chunk, faults)
+    def _split_with_csv(self, lines: list[str], lines_before: int, faults: dict[int, str]) -> Cells:
         # On a live feed an open quote must not swallow the rows after it.
         groups = [[line] for line in lines] if self._live else [lines]
         records = chain.from_iterable(
             self._dialect.records(group, before, faults)
-            for before, group in enumerate(groups, chunk.lines_before)
+            for before, group in enumerate(groups, lines_before)
         )
         numbers, cells = [], []
         heading, width = self._dialect.heading, self._width

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
-from aso_ray.streams.tables.formats.base import Cells, Column, TableLayout
+from aso_ray.streams.tables.formats.base import Cells, Column
 from aso_ray.streams.tables.formats.opening import TableSource
 from aso_ray.streams.tables.formats.text import Lines, TextFile
 
@@ -29,7 +29,6 @@ class JsonLinesSource(TableSource):
     opening = rb'\s*(\{\s*["}]|\[\s*\{)'
 
     def read_header(self, file: TextFile, data: TableConfig, known: list[str]) -> None:
-        file.layout = TableLayout()
         file.split = _split_with_json if file.live or data.id is not None else _split
 
 
@@ -72,12 +71,9 @@ def _split_with_arrow(chunk: Lines) -> Cells | None:
         return None
     try:
         table = _read_with_arrow(chunk.data, None)
-        if any(map(pa.types.is_timestamp, table.schema.types)):  # Dates have rules of their own.
-            fields = (
-                it.with_type(pa.string()) if pa.types.is_timestamp(it.type) else it
-                for it in table.schema
-            )
-            table = _read_with_arrow(chunk.data, pa.schema(fields))
+        if dates := [it.name for it in table.schema if pa.types.is_timestamp(it.type)]:
+            fields = (it.with_type(pa.string()) if it.name in dates else it for it in table.schema)
+            table = _read_with_arrow(chunk.data, pa.schema(fields))  # They have rules of their own.
         rows, names = np.arange(len(table)), table.column_names
         columns = [Column(_plain(column.combine_chunks()), rows) for column in table.columns]
     except (pa.ArrowException, ValueError):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from aso_ray.streams.tables.cells.numbers import matches, to_mask
 from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
-from aso_ray.streams.tables.formats.base import Cells, Column, Pairs, TableLayout
+from aso_ray.streams.tables.formats.base import Cells, Column, TableLayout
 from aso_ray.streams.tables.formats.opening import TableSource
 from aso_ray.streams.tables.formats.text import Lines, TextFile
 
@@ -49,15 +49,11 @@ def _split(chunk: Lines) -> Cells:
     is_pair = (counts == 2) & is_index[starts] & (lengths[starts + counts - 1] > 0)
     cells.reject(words, ~is_pair & ~is_label, "a feature", "is not index:value")
 
-    starts = starts[is_pair]
+    starts, rows = starts[is_pair], words.rows[is_pair]
     indices = pc.cast(parts.take(starts), pa.int64()).to_numpy()
-    cells.pairs = Pairs(indices, Column(parts.take(starts + 1), words.rows[is_pair]))
-    _reject_repeats(cells, cells.pairs)
-    return cells
-
-
-def _reject_repeats(cells: Cells, pairs: Pairs) -> None:
-    keys = np.sort(pairs.cells.rows << 34 | pairs.indices, kind="stable")
+    cells.pairs = indices, Column(parts.take(starts + 1), rows)
+    keys = np.sort(rows << 34 | indices, kind="stable")
     for key in keys[1:][keys[1:] == keys[:-1]].tolist():
         row, index = divmod(key, 1 << 34)
         cells.faults.setdefault(int(cells.lines[row]), f"has the index {index} twice")
+    return cells

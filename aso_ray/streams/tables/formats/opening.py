@@ -34,11 +34,9 @@ class TableSource(SourceConfig):
 def open_file(data: TableConfig, known: list[str]) -> TableFile:
     if data.source is None and data.path is None:
         raise InputError("data.path: name a table's file, or - for standard input")
-    sources = TABLE_SOURCES.choices()
-    if data.source is not None:
-        source, file = data.source, data.source.open(data)
-    elif name := data.format or _tell_binary_format(data):
-        source = sources[name](name=name)
+    sources, magic = TABLE_SOURCES.choices(), b"" if data.source else _magic(data)
+    name = data.format or next((n for n, it in sources.items() if magic.startswith(it.magic)), None)
+    if source := data.source or (name and sources[name](name=name)):
         file = source.open(data)
     else:  # A pipe cannot be opened again once its format is told.
         file = _open_text(data)
@@ -62,15 +60,8 @@ def _magic(data: TableConfig) -> bytes:
         return file.read(8)
 
 
-def _tell_binary_format(data: TableConfig) -> str | None:
-    magic, sources = _magic(data), TABLE_SOURCES.choices().items()
-    return next((name for name, source in sources if magic.startswith(source.magic)), None)
-
-
 def _tell_text_format(text: TextFile) -> str:
     while re.fullmatch(rb"(\s|[#%].*\n)*+", text.chunk.data) and text.extend_head():
         pass
-    for name, source in TABLE_SOURCES.choices().items():
-        if source.opening and re.match(source.opening, text.chunk.data, re.IGNORECASE):
-            return name
-    return "delimited"
+    openings = {name: it.opening for name, it in TABLE_SOURCES.choices().items() if it.opening}
+    return next((n for n in openings if re.match(openings[n], text.chunk.data, re.I)), "delimited")

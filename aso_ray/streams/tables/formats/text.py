@@ -128,7 +128,7 @@ class TextFile(TableFile[Lines]):
         """A silent feed gives empty text now and then, so that its reader can do other things."""
         characters = codecs.getincrementaldecoder(self._encoding)("surrogateescape")
         decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-        rest, first = "", True
+        rest = ""
         with self._open() as file:
             size = os.fstat(file.fileno()).st_size if not self.live and file.seekable() else 0
             try:
@@ -149,13 +149,11 @@ class TextFile(TableFile[Lines]):
                     if len(rest) > MAX_LINE_CHARACTERS:
                         raise InputError(f"{self.name}: has a line of more than 64 MiB")
                     if cut or self.live:
-                        first = False
                         yield text[:cut]
                 rest += decoder.decode(b"", final=True)
             except UnicodeError as error:
                 raise InputError(f"{self.name}: does not match data.encoding: {error}") from None
-        if rest or first:
-            yield rest
+        yield rest
 
 
 def _end_of_last_record(text: str) -> int:

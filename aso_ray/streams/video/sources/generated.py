@@ -4,6 +4,7 @@ A clip shows one textured shape drifting over a plain background. The texture is
 size and path are its own. Frames of a clip are near copies, as in real footage.
 """
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -24,16 +25,16 @@ TEXTURES = {
 }
 
 
+@dataclass(eq=False)
 class GeneratedClip(Clip):
-    def __init__(self, number: int, label: str, frame_format: FrameFormat) -> None:
-        super().__init__(f"generated/{label}/{number}", frame_format, label)
-        self._number, self._texture = number, TEXTURES[label]
+    label: str
+    number: int
 
     def count(self) -> int:
         return len(range(0, FRAMES, self.format.stride))
 
     def chunks(self, after: Cursor = START) -> Chunks:
-        rng = np.random.default_rng(self._number)
+        rng = np.random.default_rng(self.number)
         light, contrast = rng.uniform(60, 190) + rng.uniform(-15, 15, 3), rng.uniform(15, 45)
         colours = (light + contrast * np.array([[0], [-1], [1]])).astype(np.uint8)
         radius, frequency = rng.uniform(0.5, 0.7), rng.uniform(15, 35)
@@ -45,7 +46,7 @@ class GeneratedClip(Clip):
         rows, columns = np.indices((height, width), np.float32)
         x = (columns - width / 2) / height - centres[:, 0, None, None]
         y = (rows - height / 2) / height - centres[:, 1, None, None]
-        pattern = 1 + (self._texture(frequency * x, frequency * y) > 0)
+        pattern = 1 + (TEXTURES[self.label](frequency * x, frequency * y) > 0)
 
         frames = np.zeros(len(stamps), self.format.dtype)
         frames["stamp"], frames["seconds"] = stamps, stamps / FRAME_RATE
@@ -53,12 +54,12 @@ class GeneratedClip(Clip):
         yield frames[after.frames :]
 
     def fingerprint(self) -> Any:
-        return self._number
+        return self.number
 
 
 def generated_clips(per_class: int, frame_format: FrameFormat, first: int = 0) -> list[Clip]:
-    labels = list(TEXTURES) * per_class
-    return [GeneratedClip(first + n, label, frame_format) for n, label in enumerate(labels)]
+    numbered = enumerate(list(TEXTURES) * per_class, first)
+    return [GeneratedClip(f"generated/{it}/{n}", frame_format, it, n) for n, it in numbered]
 
 
 @VIDEO_SOURCES.register

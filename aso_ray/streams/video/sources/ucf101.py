@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 VIDEOS, LISTS = "UCF-101", "ucfTrainTestlist"
 VALIDATION_GROUPS = 5
+ABSENT = "UCF101 split %d: %d listed clips are absent; using %d to train and %d to test"
 
 
 @VIDEO_SOURCES.register
@@ -29,39 +30,31 @@ class Ucf101Source(VideoSource):
 
     def dataset(self, data: VideoConfig, finder: ClipFinder, training: bool) -> VideoDataset:
         root = local_path(str(data.path), "data.path")
-        train, test, absent = _read_split(root, data.split, finder)
+        train, absent = _read_list(root, f"trainlist{data.split:02d}.txt", finder)
+        test, more = _read_list(root, f"testlist{data.split:02d}.txt", finder)
+        if absent := absent + more:
+            log.warning(ABSENT, data.split, absent, len(train), len(test))
         if data.validation:
             train, test = _validation_split(train)
         return VideoDataset(train, train, test, facts={"absent_clips": absent})
 
 
-def _read_split(root: Path, number: int, finder: ClipFinder) -> tuple[list[Clip], list[Clip], int]:
+def _read_list(root: Path, name: str, finder: ClipFinder) -> tuple[list[Clip], int]:
     """The listed clips that are on disk, class after class, and how many are not."""
-    sides, absent = [], 0
-    for side in ("train", "test"):
-        listing = root / LISTS / f"{side}list{number:02d}.txt"
-        if not listing.is_file():
-            raise InputError(f"data.path: {root} has no {LISTS}/{listing.name}")
-        lines = listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        names = [line.split()[0] for line in lines if line.strip()]
-        present = [name for name in names if (root / VIDEOS / name).is_file()]
-        if not present:
-            raise InputError(f"data.path: no clip of {listing.name} is in {root / VIDEOS}")
-        absent += len(names) - len(present)
-        sides.append([finder.video(root / VIDEOS / n, n, n.split("/")[0]) for n in present])
-    train, test = sides
-    if absent:
-        message = "UCF101 split %d: %d listed clips are absent; using %d to train and %d to test"
-        log.warning(message, number, absent, len(train), len(test))
-    return train, test, absent
+    if not (root / LISTS / name).is_file():
+        raise InputError(f"data.path: {root} has no {LISTS}/{name}")
+    lines = (root / LISTS / name).read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    listed, videos = [line.split()[0] for line in lines if line.strip()], root / VIDEOS
+    clips = [finder.video(videos / n, n, n.split("/")[0]) for n in listed if (videos / n).is_file()]
+    if not clips:
+        raise InputError(f"data.path: no clip of {name} is in {videos}")
+    return clips, len(listed) - len(clips)
 
 
 def _validation_split(clips: list[Clip]) -> tuple[list[Clip], list[Clip]]:
     """Hold the first groups out of the training side: a group's clips are cut from one video."""
-    groups = [match[1] if (match := re.search(r"_g(\d+)_", c.name)) else "" for c in clips]
-    held_out = sorted(set(groups))[:VALIDATION_GROUPS]
-    train = [clip for clip, group in zip(clips, groups, strict=True) if group not in held_out]
-    if not train:
+    groups = {c: match[1] if (match := re.search(r"_g(\d+)_", c.name)) else "" for c in clips}
+    held_out = sorted(set(groups.values()))[:VALIDATION_GROUPS]
+    if not (train := [clip for clip in clips if groups[clip] not in held_out]):
         raise InputError(f"data.validation needs more than {VALIDATION_GROUPS} training groups")
-    kept = set(train)
-    return train, [clip for clip in clips if clip not in kept]
+    return train, [clip for clip in clips if groups[clip] in held_out]
