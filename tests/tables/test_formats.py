@@ -52,6 +52,14 @@ def test_json_keys_may_nest_and_arrive_late(tables, small_blocks):
     assert rows[-1] == ({"new=red": 1}, "false")
 
 
+@pytest.mark.parametrize("first", ["# exported", "// exported", "```json"])
+def test_json_lines_below_a_comment_are_not_taken_for_csv(tables, first):
+    content = first + '\n{"a": 1, "y": "up"}\n{"a": 2, "y": "down"}\n'
+    with pytest.raises(InputError, match="line 1: is not one JSON object"):
+        tables.read(content)
+    assert tables.read(content, bad_rows="skip") == [({"a": 1}, "up"), ({"a": 2}, "down")]
+
+
 def test_the_default_json_label_ends_the_first_record(tables):
     assert tables.read('{}\n{"a": 2, "y": 1}\n{"b": 3}\n') == [({"a": 2}, "1"), ({"b": 3}, None)]
 

@@ -26,7 +26,7 @@ _KEY = re.compile(rb'"[^"]*"\s*:')
 class JsonLinesSource(TableSource):
     name: Literal["jsonl"]
     """JSON Lines in `data.path`."""
-    opening = rb'\s*(\{\s*["}]|\[\s*\{)'
+    opening = rb'(\s|(#|//|```).*\n)*+(\{\s*["}]|\[\s*\{)'
 
     def read_header(self, file: TextFile, data: TableConfig, known: list[str]) -> None:
         file.split = _split_with_json if file.live or data.id is not None else _split
