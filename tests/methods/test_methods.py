@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import TypeAdapter
 
 from aso_ray.core.plan import Contest, best_of
-from aso_ray.methods import MethodConfig
-from aso_ray.methods.base import MethodSetup
+from aso_ray.methods.base import METHODS, MethodSetup
 
 CHAINED = [
     {"name": "sgd"},
@@ -19,7 +17,7 @@ CHAINED = [
 
 
 def build(settings, batch_size=3, seed=0):
-    return TypeAdapter(MethodConfig).validate_python(settings).build(MethodSetup(batch_size, seed))
+    return METHODS.find(settings["name"])(**settings).build(MethodSetup(batch_size, seed))
 
 
 def chained_steps(method, length, stretch, most=10**9):
