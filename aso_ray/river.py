@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import pandas
 from river import base
 
-from aso_ray.config import load_config
+from aso_ray.config import Config, load_config
 from aso_ray.core.learner import LearnerSetup
-from aso_ray.streams.tables.vocabulary import Row, TaskName
+from aso_ray.streams.tables.vocabulary import Row
 from aso_ray.workloads.tabular.config import OdlWorkloadConfig
-from aso_ray.workloads.tabular.feed import feed_for
+from aso_ray.workloads.tabular.feed import Feed
 from aso_ray.workloads.tabular.learner import Problem
-from aso_ray.workloads.tabular.workload import build_learner, default_rate
 
 
 class _Estimator:
@@ -21,18 +21,31 @@ class _Estimator:
     The block forms take a pandas frame or any iterable of rows, and answer in kind.
     """
 
-    _task: TaskName
+    _regression = False
 
     def __init__(
         self, model: str = "stack", settings: Mapping[str, Any] | None = None, seed: int = 0
     ) -> None:
         """`settings` holds `model.*` and `optim.*` keys, such as {"model.layers": 3}."""
         self.model, self.settings, self.seed = model, settings, seed
-        config = load_config("table", {"model.name": model, "seed": seed, **(settings or {})}).task
+        overrides = {"model.name": model, "seed": seed, **(settings or {})}
+        self._config = load_config("table", overrides).to_dict()
+        self._feed = self._new_feed()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is built from the config, which runs any plugin, and is then filled."""
+        return vars(self) | {"_feed": self._feed.state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._feed = self._new_feed(state["_feed"])
+
+    def _new_feed(self, state: dict[str, Any] | None = None) -> Feed:
+        config = Config.from_dict(self._config).task
         assert isinstance(config, OdlWorkloadConfig)
-        setup = LearnerSetup(config.optim.rule(default_rate(config), adagrad=False), slots=1)
-        problem = Problem(regression=self._task == "regression", seed=seed)
-        self._feed = feed_for(build_learner(config.model, problem, setup))
+        setup = LearnerSetup(config.optim.rule(config.default_rate, adagrad=False), slots=1)
+        problem = Problem(self._regression, has_ids=True, seed=self.seed)
+        return Feed(config.model.learner(problem, setup), state)
 
     def learn_one(self, x: Row, y: Any) -> None:
         self._feed.learn_one(x, y)
@@ -47,11 +60,7 @@ class _Estimator:
 
     def predict_many(self, X: Any) -> Any:
         names = list(map(self._name, self._feed.predict_many(_rows_of(X)).values.tolist()))
-        if not _is_frame(X):
-            return names
-        import pandas
-
-        return pandas.Series(names, index=X.index)
+        return pandas.Series(names, X.index) if isinstance(X, pandas.DataFrame) else names
 
     def _name(self, value: float) -> Any:
         return value
@@ -60,17 +69,13 @@ class _Estimator:
 class Regressor(_Estimator, base.Regressor):
     """Predicts an amount with one of the tabular models."""
 
-    _task: TaskName = "regression"
+    _regression = True
 
 
 class Classifier(_Estimator, base.Classifier):
     """Predicts a class with one of the tabular models. Classes are learned as they come."""
 
-    _task: TaskName = "classification"
-
-    @property
-    def _multiclass(self) -> bool:
-        return True
+    _multiclass = True
 
     def predict_proba_one(self, x: Row, **_: Any) -> dict[Any, float]:
         _values, probabilities = self._feed.predict_one(x)
@@ -79,11 +84,7 @@ class Classifier(_Estimator, base.Classifier):
     def predict_proba_many(self, X: Any) -> Any:
         probabilities = self._feed.predict_many(_rows_of(X)).probabilities
         chances = list(map(self._by_class, probabilities.tolist()))
-        if not _is_frame(X):
-            return chances
-        import pandas
-
-        return pandas.DataFrame(chances, index=X.index)
+        return pandas.DataFrame(chances, X.index) if isinstance(X, pandas.DataFrame) else chances
 
     def _by_class(self, probabilities: list[float]) -> dict[Any, float]:
         return dict(zip(self._feed.vocabulary.classes, probabilities, strict=False))
@@ -92,9 +93,5 @@ class Classifier(_Estimator, base.Classifier):
         return None if math.isnan(value) else self._feed.vocabulary.classes[int(value)]
 
 
-def _is_frame(block: Any) -> bool:
-    return hasattr(block, "iloc")
-
-
 def _rows_of(block: Any) -> Iterable[Row]:
-    return block.to_dict("records") if _is_frame(block) else block
+    return block.to_dict("records") if isinstance(block, pandas.DataFrame) else block

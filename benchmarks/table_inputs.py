@@ -39,7 +39,7 @@ def magic04(data: Path) -> Table:
 
 
 def elec(data: Path) -> Table:
-    return Table("elec.csv, 45,312 × 8", "table", data / "tables" / "elec.csv")
+    return Table("elec.csv, 45,312 × 6", "table", data / "tables" / "elec.csv")
 
 
 def dense(folder: Path, count: int, width: int, kind: str = "csv") -> Table:

@@ -97,15 +97,10 @@ def _explain(problems: list[ErrorDetails], tree: dict[str, Any], known: list[str
             return f"{key}: unknown key{_suggestion(key, known)}"
         case "missing":
             return f"{key}: needs a value, as in {key}=..."
-        case "union_tag_invalid":
-            context = problem["ctx"]
-            return f"{key}.name: expected one of {context['expected_tags']}, not {context['tag']!r}"
         case "unknown_name":
             if "name" not in value:
                 return f"{key}.name: needs a value"
             return f"{key}.name: {problem['msg']}, not {value['name']!r}"
-        case "union_tag_not_found":
-            return f"{key}.name: needs a value"
         case "value_error":
             return f"{key or 'config'}: {problem['ctx']['error']}"
         case "model_type" | "model_attributes_type":

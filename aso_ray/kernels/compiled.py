@@ -46,9 +46,9 @@ def fields(**kinds: type) -> np.dtype:
     return np.dtype((np.record, np.dtype(list(kinds.items()), align=True)))
 
 
-def record(layout: np.dtype, **values: float) -> Record:
+def record(dtype: np.dtype, **values: float) -> Record:
     """A record whose other fields are zero."""
-    holder = np.zeros(1, layout)
+    holder = np.zeros(1, dtype)
     for name, value in values.items():
         holder[name] = value
     return holder[0]

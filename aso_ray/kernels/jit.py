@@ -29,8 +29,10 @@ def jit(signature: Any = None, **options: Any) -> Callable[[Function], Function]
             _say_that_nothing_is_cached()
         else:
             # Numba watches the function's own file, and would miss an edit to one that it calls.
-            source = Path(function.__code__.co_filename)
-            dispatcher._cache._cache_file._source_stamp = source_stamp(source)
+            # It checks the version before it unpickles types, whose classes may be gone.
+            index, source = dispatcher._cache._cache_file, Path(function.__code__.co_filename)
+            index._source_stamp = source_stamp(source)
+            index._version = index._version, index._source_stamp
         if signature is not None:
             dispatcher.compile(signature)
             dispatcher.disable_compile()

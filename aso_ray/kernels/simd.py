@@ -10,12 +10,14 @@ A strip is the same at a width that depends on the CPU: six of them fit in its r
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import alloca_once_value, get_or_insert_function
+from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
@@ -60,11 +62,17 @@ class _TileType(types.Type):
         return ir.VectorType(ir.FloatType(), self.lanes)
 
 
+class _LanesType(types.SimpleIteratorType):
+    """Points to a mask of the lanes that are still to come."""
+
+
 _TILE, _STRIP = _TileType(LANES), _TileType(STRIP)
+_LANES, _MASK = _LanesType("Lanes", types.int64), ir.IntType(LANES)
 _FLOATS = types.Array(types.float32, 1, "A")
 _TILES = types.Array(types.float32, 2, "C")
 _DOUBLES = types.Array(types.float64, 1, "C")
 register_model(_TileType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
+register_model(_LanesType)(partial(models.PrimitiveModel, be_type=_MASK.as_pointer()))
 
 
 def _instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -158,15 +166,20 @@ def lane_sum(builder: Any, tile: Any) -> Any:
     return builder.call(reduce, [ir.FloatType()(-0.0), tile], fastmath=("reassoc",))
 
 
-@_instruction(types.int64(_TILE))
+@_instruction(_LANES(_TILE))
 def nonzero_lanes(builder: Any, tile: Any) -> Any:
-    """A bit for each lane. `lanes &= lanes - 1` clears the first."""
-    return builder.bitcast(builder.fcmp_unordered("!=", tile, _ZEROS), ir.IntType(LANES))
+    """An iterator for a `for` loop. It cannot be returned, since it lives on the stack."""
+    mask = builder.bitcast(builder.fcmp_unordered("!=", tile, _ZEROS), _MASK)
+    return alloca_once_value(builder, mask)
 
 
-@_instruction(types.int64(types.int64))
-def first_lane(builder: Any, lanes: Any) -> Any:
-    return builder.cttz(lanes, ir.IntType(1)(1))
+@lower_builtin("iternext", _LanesType)
+@iternext_impl(RefType.UNTRACKED)
+def _next_lane(context: Any, builder: Any, _: Any, arguments: Any, result: Any) -> None:
+    mask = builder.load(arguments[0])
+    result.set_valid(builder.icmp_unsigned("!=", mask, _MASK(0)))
+    result.yield_(builder.cttz(mask, ir.IntType(1)(1)))
+    builder.store(builder.and_(mask, builder.sub(mask, _MASK(1))), arguments[0])
 
 
 @_instruction(types.none(_DOUBLES, types.intp, types.float64, _DOUBLES))
@@ -185,6 +198,17 @@ def prefetch(builder: Any, address: Any) -> None:
     fetch = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     read, keep_close, data = number(0), number(3), number(1)
     builder.call(fetch, [builder.inttoptr(address, pointer), read, keep_close, data])
+
+
+@inlined
+def add_to(tiles: Tiles, row: int, change: Tile) -> None:
+    store(tiles, row, load(tiles, row) + change)
+
+
+@inlined
+def fill_tiles(tiles: Tiles, count: int, value: float) -> None:
+    for row in range(count):
+        store(tiles, row, filled(value))
 
 
 @inlined

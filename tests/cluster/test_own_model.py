@@ -1,6 +1,7 @@
 """`fit` on actors."""
 
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from aso_ray.workloads.custom.workload import CustomWorkload, Task
 from tests import own_models
 from tests.own_models import EXACT, outcome, pairs
 from tests.ssl.progress import UNRELATED_FRAMES
-from tests.support import command, train, untimed
+from tests.support import command, train, untimed, write_table
 
 CONTESTS = {"method.rest": 4, "cluster.threads": 1, "cluster.gpus_per_actor": 0}
 
@@ -115,3 +116,13 @@ class MeanColourConfig(ObjectiveConfig):
     actors = "cluster.actors=2", f"cluster.address={cluster.address}"
     assert untimed(train("demo", tmp_path / "there", *own, *actors)) == untimed(here)
     assert command("export", tmp_path / "there", "--out", tmp_path / "own.pt").returncode == 0
+
+
+def test_a_tabular_model_from_a_users_file_gives_the_same_bits_on_actors(cluster, tmp_path):
+    plugin = Path(__file__).parents[2] / "examples" / "own_table_model.py"
+    own = f"data.path={write_table(tmp_path / 'table.csv', 240)}", f"plugin_path={plugin}"
+    own += ("model.name=bag", "method.name=aso", "batch_size=4", "optim.rate=0.05")
+    here = train("table", tmp_path / "here", *own)
+    assert here["errors"] < 0.7 * here["majority_errors"]
+    actors = "cluster.actors=2", f"cluster.address={cluster.address}"
+    assert untimed(train("table", tmp_path / "there", *own, *actors)) == untimed(here)

@@ -6,27 +6,25 @@ from aso_ray.core.learner import LearnerSetup
 from aso_ray.core.plan import Chain, Updates
 from aso_ray.core.rules import Rule
 from aso_ray.streams.tables.rows import Rows, first_entries
-from aso_ray.workloads.tabular import config
 from aso_ray.workloads.tabular.learner import Problem
-from aso_ray.workloads.tabular.workload import SGD_RATES, build_learner
+from aso_ray.workloads.tabular.models import compiled
+from aso_ray.workloads.tabular.models.set_resnet import SetResnetConfig
 
 SLOTS = 8
 MODELS = {
-    "ogd": config.OgdConfig(layers=2),
-    "odl": config.OdlConfig(layers=3),
-    "aux_drop": config.AuxDropConfig(layers=4, aux_units=70),
-    "set_odl": config.SetOdlConfig(layers=2),
-    "set_resnet": config.SetResnetConfig(blocks=1, width=16, attention_heads=2, subsets=3),
-    "stack": config.StackConfig(),
+    "ogd": compiled.OgdConfig(layers=2),
+    "odl": compiled.OdlConfig(layers=3),
+    "aux_drop": compiled.AuxDropConfig(layers=4, aux_units=70),
+    "set_odl": compiled.SetOdlConfig(layers=2),
+    "set_resnet": SetResnetConfig(blocks=1, width=16, attention_heads=2, subsets=3),
+    "stack": compiled.StackConfig(),
 }
 
 
 def learner_of(model, rule=None, **problem):
     model = MODELS[model] if isinstance(model, str) else model
-    default = (
-        Rule(0.003, 0.9, adam=True) if model.name == "set_resnet" else Rule(SGD_RATES[model.name])
-    )
-    return build_learner(model, Problem(**problem), LearnerSetup(rule or default, SLOTS))
+    default = Rule(0.003, 0.9, adam=True) if model.name == "set_resnet" else Rule(model.sgd_rate)
+    return model.learner(Problem(**problem), LearnerSetup(rule or default, SLOTS))
 
 
 def as_rows(table, labels, ids=None):

@@ -103,7 +103,7 @@ def test_an_undone_attempt_leaves_no_trace(model, rule):
     rows = as_rows(*haphazard(ROWS))
     tried, untouched = learner_of(model, rule), learner_of(model, rule)
     teach(tried, rows[:60]), teach(untouched, rows[:60])
-    saved = [part * 1 for part in tried.stepped_state()]
+    saved = copy.deepcopy(tried.stepped_state())
     updates = Updates.plain(np.arange(SLOTS)[None], np.array([3]))
     expected = tried.score(updates, 0)
     before, after = tried.attempt(updates, 0, None)

@@ -10,30 +10,31 @@ from aso_ray.methods.base import MethodSetup
 from aso_ray.methods.fifo import draw_batches
 from aso_ray.methods.fixed import FixedRate
 from aso_ray.streams.tables.vocabulary import Vocabulary
-from aso_ray.workloads.tabular.feed import CompiledFeed, Feed
+from aso_ray.workloads.tabular.feed import Feed
 from aso_ray.workloads.tabular.learner import Predictions
 from aso_ray.workloads.tabular.predictions import Scored, prediction_lines
 from tests.tabular.tables import assert_same_state, learner_of
 
 
-@pytest.mark.parametrize("model", ["stack", "aux_drop"])
+@pytest.mark.parametrize("model", ["stack", "aux_drop", "set_resnet"])
 def test_the_refilled_block_learns_as_fresh_ones_do(model):
     random, row = np.random.default_rng(0), {}
-    quick, plain = CompiledFeed(learner_of(model)), Feed(learner_of(model))
+    quick, plain = (Feed(learner_of(model, has_ids=True)) for _ in range(2))
     for number in range(600):
         row[f"x{random.integers(1 + number // 15)}"] = random.standard_normal()
         row["colour"] = ["red", "blue", True, 1, None][random.integers(5)]
-        for said, expected in zip(quick.predict_one(row), plain.predict_one(row), strict=True):
+        for said, expected in zip(quick.predict_one(row), plain.predict_many([row]), strict=True):
             np.testing.assert_array_equal(said.ravel()[: expected.size], expected.ravel())
         if number % 7 == 0:
             row["x0"] = number
         label = None if number % 11 == 0 else int(random.integers(1 + number // 150))
-        for feed in quick, plain:
-            feed.learn_one(row, label)
-            if number % 400 == 50:
+        quick.learn_one(row, label)
+        plain.learn_many([row], [label])
+        if number % 400 == 50:
+            for feed in quick, plain:
                 feed.learn_many([row, row], [0, 0])
         if number == 200:
-            quick = copy.deepcopy(quick)
+            quick = Feed(learner_of(model, has_ids=True), copy.deepcopy(quick.state()))
     assert_same_state(quick.learner.state(), plain.learner.state())
 
 

@@ -7,17 +7,17 @@ from torch.nn import functional
 
 from aso_ray.core.plan import Updates
 from aso_ray.core.rules import Rule
-from aso_ray.workloads.tabular import config
+from aso_ray.workloads.tabular.models import compiled
 from tests.tabular.tables import as_rows, haphazard, learner_of, teach
 
 RATE = 0.05
 NETWORKS = [
-    config.OgdConfig(layers=3),
-    config.OdlConfig(),
-    config.OdlConfig(layers=2, width=130),
-    config.AuxDropConfig(),
-    config.SetOdlConfig(layers=3),
-    config.SetOdlConfig(layers=1, width=70, embedding=5),
+    compiled.OgdConfig(layers=3),
+    compiled.OdlConfig(),
+    compiled.OdlConfig(layers=2, width=130),
+    compiled.AuxDropConfig(),
+    compiled.SetOdlConfig(layers=3),
+    compiled.SetOdlConfig(layers=1, width=70, embedding=5),
 ]
 networks = pytest.mark.parametrize(
     "model", NETWORKS, ids=lambda model: f"{model.name}-{model.width}"
@@ -36,7 +36,7 @@ def one(slot, key=5):
 
 def head_losses(learner, weights, slot):
     """Each layer's loss, or zero for one without a head. Aux-Drop's mask is the kernel's latest."""
-    net, task, slots = learner.net, learner.desk.task, learner.desk.slots
+    net, table, slots = learner.net, learner.pipeline.table, learner.pipeline.slots
     design, size = net.design, slots.sizes[slot]
     inputs = torch.tensor(slots.inputs[slot, :size].astype(int))
     values, label = torch.tensor(slots.values[slot, :size]).double(), slots.labels[slot]
@@ -46,7 +46,9 @@ def head_losses(learner, weights, slot):
     )
     hidden, losses = torch.zeros(0).double(), []
     if design.pooled:
-        hidden = torch.cat([values[:, None], input_rows[:, 1 : 1 + learner.model.embedding]], dim=1)
+        hidden = torch.cat(
+            [values[:, None], input_rows[:, 1 : 1 + learner.architecture.embedding]], dim=1
+        )
     for depth, layer in enumerate(net.layers):
         rows = 1 + hidden.shape[-1]
         matrix = weights[layer.bias :][: rows * layer.tiles].reshape(rows, -1)[:, : layer.units]
@@ -60,13 +62,13 @@ def head_losses(learner, weights, slot):
             hidden = hidden - hidden.mean()
         if depth == design.aux_layer:
             hidden = hidden * torch.tensor(net.gates.ravel()[: layer.units])
-        heads = classes[: task.outputs, layer.head :][:, : layer.tiles].flatten(1)
+        heads = classes[: table.outputs, layer.head :][:, : layer.tiles].flatten(1)
         if layer.head < 0:
             losses.append(torch.zeros(()))
             continue
-        outputs = heads[:, : layer.units] @ hidden + classes[: task.outputs, 0, depth]
-        if task.regression:
-            target = (label - task.label_mean) / task.label_variance**0.5
+        outputs = heads[:, : layer.units] @ hidden + classes[: table.outputs, 0, depth]
+        if table.regression:
+            target = (label - table.label_mean) / table.label_variance**0.5
             losses.append(functional.huber_loss(outputs[0], torch.tensor(target)))
         else:
             losses.append(functional.cross_entropy(outputs, torch.tensor(int(label))))
@@ -139,10 +141,10 @@ def test_a_signed_sum_of_batches_is_autograds(model):
 
 def test_stacks_step_is_rmsprop_on_autograds_gradient():
     learner = trained("stack", rule=Rule(0.005))
-    # With a reach of one lesson, the four replayed ones are the newest, which sits in slot 7.
-    learner.stack.drift.calm = 1
+    # With a reach of one row, the four replayed ones are the newest, which sits in slot 7.
+    learner.stack.drift.rows_since_drift = 1
     weights, alphas = start_of(learner)
-    steps, power = learner.stack.averaging.paces.T.copy()
+    steps, power = learner.stack.rmsprop.statistics.T.copy()
     learner.step(one(0), 0)
     losses = head_losses(learner, weights, 0) + 4 * head_losses(learner, weights, 7)
     gradient = torch.autograd.grad(alphas @ losses, weights)[0]
@@ -153,14 +155,14 @@ def test_stacks_step_is_rmsprop_on_autograds_gradient():
 
 
 def test_hedge_weights_keep_their_floor():
-    learner = trained(config.OdlConfig(layers=4, beta=0.01, smoothing=0.4))
+    learner = trained(compiled.OdlConfig(layers=4, beta=0.01, smoothing=0.4))
     assert learner.net.alphas.sum() == pytest.approx(1)
     assert learner.net.alphas.min() >= 0.1 / 1.4
 
 
 def test_aux_drop_drops_absent_features_units_then_others_up_to_its_share():
-    learner = trained(config.AuxDropConfig())
-    slots, dropped = learner.desk.slots, []
+    learner = trained(compiled.AuxDropConfig())
+    slots, dropped = learner.pipeline.slots, []
     present = set(slots.inputs[0, : slots.sizes[0]].tolist())
     assert 2 < len(present) < 6
     for key in range(300):
@@ -175,7 +177,7 @@ def test_aux_drop_drops_absent_features_units_then_others_up_to_its_share():
 
 
 def test_aux_drops_features_past_its_units_share_them():
-    learner = learner_of(config.AuxDropConfig(aux_units=4))
+    learner = learner_of(compiled.AuxDropConfig(aux_units=4))
     table = np.random.default_rng(0).standard_normal((3000, 12))
     table[:, 2:11][:, [0, 2, 3, 4, 6, 7, 8]] = np.nan
     table[::2, 3] = table[::2, 7] = np.nan

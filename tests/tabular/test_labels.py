@@ -64,15 +64,15 @@ def test_a_regression_is_scored_in_the_labels_units():
 def test_a_label_by_id_teaches_the_row_as_it_was_when_it_arrived():
     learner = matching()
     teach(learner, records((1, 5, 0), (2, 6, 1), (3, 7, NAN)))
-    waiting = learner.desk.waiting
+    waiting = learner.pipeline.pending
     frozen = [
         values[:size].tolist() for values, size in zip(waiting.values, waiting.sizes, strict=True)
     ]
     values = teach(learner, records((4, 900, NAN), (3, NAN, 1)), 3)
     assert np.isnan(values).tolist() == [False, True]
-    lesson = learner.read_slots(np.array([4]))
-    assert lesson["labels"] == [1]
-    assert lesson["values"][0, : lesson["sizes"][0]].tolist() == frozen[0] != []
+    labelled_row = learner.read_slots(np.array([4]))
+    assert labelled_row["labels"] == [1]
+    assert labelled_row["values"][0, : labelled_row["sizes"][0]].tolist() == frozen[0] != []
     assert (learner.summary()["scored_rows"], learner.summary()["waiting_rows"]) == (3, 1)
 
 
@@ -120,7 +120,7 @@ def test_a_new_run_takes_over_the_waiting_rows_and_the_latest_labels(has_ids):
     problem = {"regression": True, "has_ids": has_ids, "labels": LabelsConfig(delay=4)}
     parent, child = (learner_of("stack", **problem) for _ in range(2))
     teach(parent, rows[:half])
-    assert parent.stack.history.evidence.dependent
+    assert parent.stack.encoder.history.evidence.dependent
     child.continue_from(parent.state())
     np.testing.assert_array_equal(teach(child, rows[half:], half), teach(parent, rows[half:], half))
     assert child.summary()["scored_rows"] == 100

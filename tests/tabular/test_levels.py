@@ -44,7 +44,7 @@ def test_quantities_and_noise_are_not_taken_for_names(regression):
     labels += random.standard_normal(6000)
     learner = learner_of("stack", regression=regression)
     teach(learner, as_rows(table * 1.0, labels if regression else labels > np.median(labels)))
-    trials = learner.stack.levels.trials
+    trials = learner.stack.encoder.levels.trials
     assert trials["power"][:9].all() and not trials["nominal"].any()
 
 
@@ -53,5 +53,5 @@ def test_ever_new_numbers_take_bounded_memory():
     for block in range(3):
         table = np.arange(20.0 * length * block, 20 * length * (block + 1)).reshape(length, 20)
         teach(learner, as_rows(table, np.arange(length) % 2), block * length)
-        sizes.append(len(learner.stack.levels.known))
-    assert learner.stack.levels.used.levels == levels.MOST_LEVELS <= sizes[0] == sizes[2]
+        sizes.append(len(learner.stack.encoder.levels.known))
+    assert learner.stack.encoder.levels.used.levels == levels.MOST_LEVELS <= sizes[0] == sizes[2]

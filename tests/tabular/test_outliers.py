@@ -84,7 +84,7 @@ def test_a_label_that_is_left_out_is_scored_and_counted():
     said, summary = teach(learner, as_rows(TABLE, labels)), learner.summary()
     assert (summary["outlying_labels"], summary["scored_rows"]) == (1, ROWS)
     assert summary["mae"] == pytest.approx(np.abs(said - labels).mean())
-    assert learner.desk.tally.baselines.majority == pytest.approx(labels.mean())
+    assert learner.pipeline.scores.baselines.majority == pytest.approx(labels.mean())
 
 
 @pytest.mark.parametrize("model", ["stack", "odl"])

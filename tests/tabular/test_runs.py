@@ -99,6 +99,10 @@ def test_the_sweeps_load(name, runs):
     assert len(load_grid(f"slides-{name}")) == runs
 
 
-def test_the_compiled_models_never_import_torch():
-    code = "import sys, aso_ray.workloads.tabular.workload; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+@pytest.mark.parametrize("model", ["stack", "aux_drop"])
+def test_the_compiled_models_never_import_torch(folder, tmp_path, model):
+    settings = [f"data.path={folder}", f"model.name={model}"]
+    code = f"""import sys, aso_ray
+aso_ray.run(aso_ray.load_config("magic04", {settings}), "run")
+sys.exit("torch" in sys.modules)"""
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from aso_ray.kernels.compiled import record
 from aso_ray.workloads.tabular.networks.architecture import MOST_DRAWN
 from aso_ray.workloads.tabular.pipeline.pipeline import Capacity
 from aso_ray.workloads.tabular.stack import kalman, mixer, replay
+from aso_ray.workloads.tabular.stack.drift import DRIFT, PageHinkley, detect_drift
 from aso_ray.workloads.tabular.stack.inputs import KNOT
 from aso_ray.workloads.tabular.stack.network import stack_network
 from tests.tabular.tables import as_rows, haphazard, learner_of, teach
@@ -35,10 +37,10 @@ def cross_entropy_gradient(outputs_of, weights, label):
 def test_the_filter_and_the_mixer_take_newton_steps_on_autograds_gradient():
     learner, rows = learner_of("stack"), as_rows(*haphazard(400))
     teach(learner, rows[:399])
-    stack, waiting = learner.stack, learner.desk.waiting
+    stack, waiting = learner.stack, learner.pipeline.pending
     steady, inputs = stack.steady, learner.capacity.inputs
     weights, mixing = steady.weights[:3].copy(), stack.mixer.weights[:EXPERTS].copy()
-    mixing_covariance = stack.mixer.covariance[:, :EXPERTS] + mixer.DRIFT * np.eye(EXPERTS)
+    mixing_covariance = stack.mixer.covariance[:, :EXPERTS] + mixer.PROCESS_NOISE * np.eye(EXPERTS)
     covariance, members = np.diag(steady.variances), steady.members[: steady.state.coupled]
     covariance[np.ix_(members, members)] = steady.covariance[: len(members), : len(members)]
 
@@ -62,8 +64,8 @@ def test_the_filter_and_the_mixer_take_newton_steps_on_autograds_gradient():
     )
     assert not steady.weights[:, stack.encoder.kinds == KNOT].any()
 
-    opinions = torch.tensor(stack.opinions[0, :, :3])
-    gradient = cross_entropy_gradient(lambda w: w @ opinions, mixing, label)
+    logits = torch.tensor(stack.logits[0, :, :3])
+    gradient = cross_entropy_gradient(lambda w: w @ logits, mixing, label)
     hessian = np.linalg.inv(mixing_covariance) + np.outer(gradient, gradient)
     np.testing.assert_allclose(
         stack.mixer.weights[:EXPERTS], mixing - np.linalg.solve(hessian, gradient)
@@ -74,7 +76,7 @@ def test_it_learns_a_checkerboard_that_no_line_can(random):
     table = random.uniform(0, 3, (4000, 2))
     error, learner = late_error(table, np.floor(table).sum(1) % 2)
     assert error < 0.06
-    assert not learner.stack.history.evidence.dependent
+    assert not learner.stack.encoder.history.evidence.dependent
     assert learner.stack.drift.alarms == 0
 
 
@@ -90,7 +92,18 @@ def test_it_recovers_from_a_change_of_concept(random):
     labels = (table[:, 0] * table[:, 1] > 0) ^ (np.arange(6000) >= 5000)
     error, learner = late_error(table, labels, share=0.1)
     assert error < 0.1
-    assert 900 < learner.stack.drift.calm < 1100
+    assert 900 < learner.stack.drift.rows_since_drift < 1100
+
+
+def test_the_drift_test_is_later_under_a_higher_threshold_and_blind_below_delta(random):
+    misses = random.standard_normal(3000) + (np.arange(3000) >= 2000)
+
+    def alarms(**settings):
+        test, drift = PageHinkley(**settings), record(DRIFT)
+        return [row for row, miss in enumerate(misses) if detect_drift(test, drift, miss)]
+
+    assert 2000 < alarms()[0] < alarms(threshold=60)[0] < 2200
+    assert alarms(delta=1.5) == []
 
 
 def test_it_reads_the_latest_labels_where_they_help(random):
@@ -119,7 +132,7 @@ def test_a_wide_table_is_learned_past_the_full_covariance(random):
     assert late_error(table, np.nan_to_num(table) @ random.standard_normal(width) > 0)[0] < 0.13
 
 
-def test_memory_stops_growing_and_the_replay_holds_the_latest_lessons(random):
+def test_memory_stops_growing_and_the_replay_holds_the_latest_rows(random):
     learner, sizes = learner_of("stack", regression=True), []
     for block in range(3):
         labels = np.arange(9000 * block, 9000 * (block + 1))
@@ -127,10 +140,10 @@ def test_memory_stops_growing_and_the_replay_holds_the_latest_lessons(random):
         sizes.append(sum(array.nbytes for array in learner.state().values()))
     assert sizes[1] == sizes[2]
     memory = learner.stack.replay
-    assert 0 < memory.cursor.kept - memory.cursor.oldest < replay.MOST_LESSONS
+    assert 0 < memory.cursor.kept - memory.cursor.oldest < replay.MOST_ROWS
     for draw, label in (0.0, 26_999), (1 - 1e-9, memory.cursor.oldest):
-        lesson = replay.recall(memory, replay.choose(memory, 10**9, draw))
-        assert (lesson.label, lesson.inputs[0], lesson.values[0]) == (label, 0, 1)
+        labelled_row = replay.example_in(memory, replay.choose(memory, 10**9, draw))
+        assert (labelled_row.label, labelled_row.inputs[0], labelled_row.values[0]) == (label, 0, 1)
 
 
 def test_inputs_past_those_drawn_one_by_one_start_as_random():

@@ -1,6 +1,6 @@
 """Saves, restores and enlarges the nested tuples of arrays that the kernels work on."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from aso_ray.core.errors import InputError
 from aso_ray.core.plan import Arrays
 
 
-def leaves(name: str, part: Any, skip: str = "") -> Iterator[tuple[str, np.ndarray]]:
+def leaves(name: str, part: Any, skip: Container[str] = ()) -> Iterator[tuple[str, np.ndarray]]:
     """Live views of the arrays in `part`, by dotted name. A record is an array of one."""
     if isinstance(part, np.void):
         part = part.base
@@ -17,8 +17,8 @@ def leaves(name: str, part: Any, skip: str = "") -> Iterator[tuple[str, np.ndarr
         yield name, part
     elif isinstance(part, tuple):
         for field, child in zip(part._fields, part, strict=True):  # type: ignore[attr-defined]
-            if field != skip:
-                yield from leaves(f"{name}.{field}", child)
+            if field not in skip:
+                yield from leaves(f"{name}.{field}", child, skip)
 
 
 def by_field(arrays: Arrays) -> Arrays:
@@ -59,8 +59,3 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
-
-
-def as_kernel_input(array: np.ndarray) -> np.ndarray:
-    """Ray hands over read-only arrays, for which Numba would compile everything a second time."""
-    return array if array.flags.carray else np.array(array, order="C")

@@ -1,92 +1,34 @@
 """The `model:` and `labels:` sections of a run on a table."""
 
-from typing import Annotated, Literal, Self
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field
 
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.registry import Registry
 from aso_ray.core.settings import Settings
 from aso_ray.streams.tables.config import TableConfig, is_live
 from aso_ray.workloads.base import WorkloadConfig
 
+if TYPE_CHECKING:
+    from aso_ray.workloads.tabular.learner import Problem, TableLearner
 
-class _Layers(Settings):
-    layers: int = Field(6, ge=1, le=60)
-    """How many hidden layers."""
-    width: int = Field(50, ge=1, le=4096)
-    """Units in each hidden layer."""
+ADAMW_RATE = 0.001
 
 
-class Hedged(_Layers):
-    beta: float = Field(0.99, gt=0, le=1)
-    """β: a head's weight is multiplied by this to the power of its loss."""
-    smoothing: float = Field(0.2, gt=0, le=1)
-    """s: no head's weight falls below s over the number of heads."""
+class TableModelConfig(Settings):
+    """The section `model`. A subclass has a `name` and its keys, and goes into MODELS."""
+
+    sgd_rate: ClassVar[float] = 0.01
+    """The default of `optim.rate` under `sgd`."""
+    uses_gpu: ClassVar[bool] = False
+
+    @abstractmethod
+    def learner(self, problem: "Problem", setup: LearnerSetup) -> "TableLearner": ...
 
 
-class OgdConfig(_Layers):
-    name: Literal["ogd"] = "ogd"
-    """A plain network with one head, on its last layer."""
-
-
-class OdlConfig(Hedged):
-    name: Literal["odl"] = "odl"
-    """A network with a head on every layer, which vote with hedge weights."""
-
-
-class AuxDropConfig(Hedged):
-    name: Literal["aux_drop"] = "aux_drop"
-    """`odl` with a layer that drops a unit for each absent feature."""
-    base_features: NonNegativeInt = 2
-    """The first this many features enter layer 1, and the others the auxiliary layer."""
-    aux_layer: int = Field(3, ge=2)
-    """Which layer is the auxiliary one, counted from 1."""
-    aux_units: int = Field(100, ge=2, le=65536)
-    """Units of the auxiliary layer. Auxiliary features past that many share them."""
-    dropout: float = Field(0.3, ge=0, lt=1)
-    """Further units drop at random until this share of the auxiliary layer is gone."""
-
-    @model_validator(mode="after")
-    def _has_a_head_above_the_aux_layer(self) -> Self:
-        if self.aux_layer >= self.layers:
-            raise ValueError("aux_layer must be smaller than layers")
-        return self
-
-
-class SetOdlConfig(Hedged):
-    name: Literal["set_odl"] = "set_odl"
-    """`odl` on a row read as a set of features."""
-    embedding: int = Field(8, ge=1, le=63)
-    """The length of a feature's embedding."""
-
-
-class SetResnetConfig(Settings):
-    name: Literal["set_resnet"] = "set_resnet"
-    """A residual network on a row read as a set, in torch."""
-    blocks: PositiveInt = 2
-    """How many residual blocks follow the sum."""
-    width: PositiveInt = 64
-    """The length of the embeddings, and the units in each layer."""
-    attention_heads: NonNegativeInt = 0
-    """Heads of self-attention among a row's features; 0 for none. It must divide `width`."""
-    subsets: PositiveInt = 8
-    """A row becomes a batch of this many: itself, and random subsets of its features."""
-    keep: float = Field(0.8, gt=0, le=1)
-    """The chance that a subset keeps a feature."""
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.attention_heads and self.width % self.attention_heads:
-            raise ValueError("attention_heads must divide width")
-        return self
-
-
-class StackConfig(Settings):
-    name: Literal["stack"] = "stack"
-    """Linear filters and a replayed network under a learned mixture. It has nothing to tune."""
-
-
-NetworkConfig = OgdConfig | OdlConfig | AuxDropConfig | SetOdlConfig
-ModelConfig = Annotated[NetworkConfig | SetResnetConfig | StackConfig, Field(discriminator="name")]
+MODELS: Registry[TableModelConfig] = Registry("aso_ray.workloads.tabular.models")
 
 
 class LabelsConfig(Settings):
@@ -107,8 +49,12 @@ class OdlWorkloadConfig(WorkloadConfig):
     """When labels arrive."""
     predictions: bool = False
     """Write each row's prediction to `predictions.csv`. Piped rows always get theirs."""
-    model: ModelConfig = StackConfig()
+    model: Annotated[TableModelConfig, MODELS] = Field({"name": "stack"}, validate_default=True)
     """What learns."""
+
+    @property
+    def default_rate(self) -> float:
+        return ADAMW_RATE if self.optim.name == "adamw" else self.model.sgd_rate
 
     @property
     def writes_stdout(self) -> bool:

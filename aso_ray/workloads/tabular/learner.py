@@ -1,32 +1,26 @@
-"""What the learners of all tabular models share: the desk, late labels, growth and saving."""
+"""What the learners of all tabular models share: the pipeline, late labels, growth and saving."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aso_ray.core.learner import Learner, LearnerSetup
 from aso_ray.core.plan import NO_SLOT, Arrays, Chain, Floats, Ints, Updates
+from aso_ray.kernels.args import KernelArgs, as_kernel_input
+from aso_ray.kernels.compiled import record
 from aso_ray.streams.tables.rows import Rows
-from aso_ray.workloads.tabular.arrays import (
-    as_kernel_input,
-    by_field,
-    fill,
-    leaves,
-    prefixed,
-    restore,
-    unprefixed,
-)
+from aso_ray.workloads.tabular.arrays import by_field, fill, leaves, prefixed, restore, unprefixed
 from aso_ray.workloads.tabular.config import LabelsConfig
 from aso_ray.workloads.tabular.format1 import migrated
-from aso_ray.workloads.tabular.pipeline.examples import Shelf, empty_shelf
-from aso_ray.workloads.tabular.pipeline.late_labels import NO_SEAT, FixedDelay, MatchById, Schedule
-from aso_ray.workloads.tabular.pipeline.pipeline import Capacity, Records, empty_desk
-from aso_ray.workloads.tabular.pipeline.scores import clear_scores, tally_gauges, tally_summary
+from aso_ray.workloads.tabular.pipeline.examples import ExampleStore
+from aso_ray.workloads.tabular.pipeline.late_labels import FixedDelay, MatchById, Schedule
+from aso_ray.workloads.tabular.pipeline.loop import Progress, Steps
+from aso_ray.workloads.tabular.pipeline.pipeline import Capacity, Records, empty_pipeline
+from aso_ray.workloads.tabular.pipeline.scores import clear_scores, score_gauges, score_summary
+from aso_ray.workloads.tabular.pipeline.target import TABLE
 
 GROWTH = 2
-NO_STEPS = np.empty(0, np.int64)
-NO_UPDATES = Updates.plain(NO_STEPS.reshape(0, 1), NO_STEPS)
 
 
 class Problem(NamedTuple):
@@ -50,42 +44,55 @@ class Predictions(NamedTuple):
 class TableLearner(Learner):
     """After `ingest` or `follow`, `predictions` has what was said of each row as it came."""
 
+    capacity = Capacity()
+    """A model may start with more."""
+    run: Callable[..., Progress]
+    """The model's `run_block`, of the KernelArgs of Records and Steps, a row and an index."""
+    predict_all: Callable[..., None]
+    """Its `predict_block`, of the KernelArgs of Records and of an ExampleStore with one place."""
+
     def __init__(self, problem: Problem, setup: LearnerSetup) -> None:
         self.problem, self.setup = problem, setup
         delay, most = problem.labels.delay, problem.labels.max_waiting
         self.labels = MatchById(delay, most) if problem.has_ids else FixedDelay(delay)
-        self._allocate(Capacity())
-        self._latest = self._unseated(Rows.empty())
-
-    def __getstate__(self) -> tuple[Arrays, Arrays]:
-        """A copy is built anew and then filled, since its arrays must be views of each other."""
-        return self.state(), self.read_slots(np.arange(self.setup.slots))
-
-    def __setstate__(self, saved: tuple[Arrays, Arrays]) -> None:
-        self.load_state(saved[0])
-        self.write_slots(np.arange(self.setup.slots), saved[1])
+        self._allocate(self.capacity)
+        self._latest = self.records_of(Rows.empty(), np.empty(0, np.int64))
 
     def predictions(self) -> Predictions:
         return self._predictions_in(self._latest)
 
-    @abstractmethod
     def follow(self, samples: Rows, chain: Chain) -> Floats:
-        """Calls `_receive` once, so that `predictions` covers the whole block."""
+        self._latest = self.records_of(samples, chain.store, self.labels.schedule(samples))
+        steps = packed_steps(chain.updates, chain.arrived)
+        row, index = self.proceed(KernelArgs(self._latest), steps, 0, 0)
+        while row < len(samples):
+            row, index = self.proceed(KernelArgs(self._latest), steps, row, index)
+        return steps.value.losses
+
+    def proceed(
+        self, records: KernelArgs[Records], steps: KernelArgs[Steps], row: int, index: int
+    ) -> tuple[int, int]:
+        """Returns the record and the update to go on from. Short of the end, it has grown."""
+        row, index, need = self.run(records, steps, row, index)
+        if row < len(records.value.labels):
+            self._grow(Capacity(*need))
+        return row, index
 
     def ingest(self, samples: Rows, store: Ints) -> None:
-        self.follow(samples, Chain(store, NO_UPDATES, NO_STEPS, NO_STEPS))
+        self.follow(samples, Chain.without_steps(store))
 
     def predict(self, rows: Rows) -> Predictions:
         """What `ingest` would say of each row if it came next. Reads no label, changes nothing."""
-        records = self._unseated(rows)
-        self._predict_all(records, empty_shelf(1, self.width_for(rows.sizes.max(initial=0))))
+        records = self.records_of(rows, np.full(len(rows), NO_SLOT))
+        spare = ExampleStore.empty(1, self.width_for(rows.sizes.max(initial=0)))
+        self.predict_all(KernelArgs(records), KernelArgs(spare))
         return self._predictions_in(records)
 
     def gauges(self) -> dict[str, float]:
-        return tally_gauges(self.desk.tally)
+        return score_gauges(self.pipeline.scores)
 
     def summary(self) -> dict[str, Any]:
-        return tally_summary(self.desk.tally, self.problem.regression) | self.labels.counts()
+        return score_summary(self.pipeline.scores, self.problem.regression) | self.labels.counts()
 
     def state(self) -> Arrays:
         sizes = {name: np.array([size]) for name, size in self.capacity._asdict().items()}
@@ -105,38 +112,33 @@ class TableLearner(Learner):
         self.labels.load_state(unprefixed("labels.", state))
 
     def continue_from(self, state: Arrays) -> None:
-        """The model, its baselines and its waiting rows go on; the scores start afresh."""
+        """The model, its baselines and its pending rows go on; the scores start afresh."""
         self.load_state(state)
-        clear_scores(self.desk.tally)
+        clear_scores(self.pipeline.scores)
         self.labels.clear_counts()
 
     def read_slots(self, slots: Ints) -> Arrays:
-        return {name: array[slots] for name, array in self.desk.slots._asdict().items()}
+        return {name: array[slots] for name, array in self.pipeline.slots._asdict().items()}
 
     def write_slots(self, slots: Ints, contents: Arrays) -> None:
-        for name, array in self.desk.slots._asdict().items():
+        for name, array in self.pipeline.slots._asdict().items():
             # Slots that were read before the widest row came are narrower.
             array[(slots, *map(slice, contents[name].shape[1:]))] = contents[name]
 
-    @abstractmethod
-    def _predict_all(self, records: Records, shelf: Shelf) -> None:
-        """Predict each record without learning, using the one place of `shelf`."""
-
     def width_for(self, features: int) -> int:
-        """The most inputs that a row of so many features can make."""
-        return features
+        """Room for the inputs that a row of so many features can make."""
+        return max(features, 1)
 
     def _allocate(self, capacity: Capacity) -> None:
         """Start afresh with that capacity. A model extends this with its own arrays."""
-        problem, self.capacity = self.problem, capacity
-        self.desk = empty_desk(
-            capacity, self.setup.slots, problem.regression, problem.absent_is_zero
-        )
+        regression, absent_is_zero = self.problem.regression, self.problem.absent_is_zero
+        table = record(TABLE, regression=regression, absent_is_zero=absent_is_zero)
+        self.capacity, self.pipeline = capacity, empty_pipeline(table, capacity, self.setup.slots)
 
     def _arrays(self) -> Arrays:
         """All the state but the slots: live views, where it is in NumPy. A model extends this."""
-        self.desk.features[-1] = 0  # The spare statistics must not pass for a new feature's.
-        return dict(leaves("desk", self.desk, skip="slots"))
+        self.pipeline.features[-1] = 0  # The spare statistics must not pass for a new feature's.
+        return dict(leaves("pipeline", self.pipeline, skip=["slots"]))
 
     def _take_over(self, arrays: Arrays) -> None:
         """Copy in the `_arrays` of a learner whose capacity is the same or smaller."""
@@ -147,36 +149,33 @@ class TableLearner(Learner):
         capacity = Capacity(*(old if new <= old else max(new, GROWTH * old) for old, new in sizes))
         if capacity == self.capacity:
             return
-        arrays, slots = self._arrays(), self.desk.slots
+        arrays, slots = self._arrays(), self.pipeline.slots
         extra = capacity.outputs - self.capacity.outputs
         self._allocate(capacity)
         self._take_over(arrays)
-        fill(self.desk.slots._asdict(), slots._asdict())
+        fill(self.pipeline.slots._asdict(), slots._asdict())
         if extra:
             wider = np.pad(self._latest.probabilities, ((0, 0), (0, extra)))
             self._latest = self._latest._replace(probabilities=wider)
 
-    def _receive(self, rows: Rows, store: Ints) -> None:
-        self._latest = self.records_of(rows, self.labels.schedule(rows), store)
-
-    def _unseated(self, rows: Rows) -> Records:
-        nowhere = np.full(len(rows), NO_SEAT)
-        return self.records_of(
-            rows, Schedule(nowhere, nowhere, nowhere), np.full(len(rows), NO_SLOT)
-        )
-
-    def records_of(self, rows: Rows, schedule: Schedule, store: Ints) -> Records:
+    def records_of(self, rows: Rows, store: Ints, schedule: Schedule | None = None) -> Records:
+        """Only prediction can do without a schedule."""
         return Records(
             as_kernel_input(rows.first_entry),
             as_kernel_input(rows.features),
             as_kernel_input(rows.values.astype(np.float64, copy=False)),
             as_kernel_input(rows.labels),
-            schedule,
+            schedule or Schedule(store, store, store),
             as_kernel_input(store),
             guesses=np.full(len(rows), np.nan),
             probabilities=np.zeros((len(rows), self.capacity.outputs)),
         )
 
     def _predictions_in(self, records: Records) -> Predictions:
-        classes = 0 if self.problem.regression else self.desk.task.outputs
+        classes = 0 if self.problem.regression else self.pipeline.table.outputs
         return Predictions(records.guesses, records.probabilities[:, :classes])
+
+
+def packed_steps(updates: Updates, arrived: Ints) -> KernelArgs[Steps]:
+    updates = Updates(*map(as_kernel_input, updates))
+    return KernelArgs(Steps(updates, as_kernel_input(arrived), np.empty(len(arrived))))

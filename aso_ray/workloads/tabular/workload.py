@@ -10,25 +10,10 @@ from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.stream import TableStream, open_table
 from aso_ray.workloads.base import PredictionLines, Reported, Workload
-from aso_ray.workloads.tabular.compiled_learner import CompiledLearner
-from aso_ray.workloads.tabular.config import (
-    ModelConfig,
-    OdlWorkloadConfig,
-    SetResnetConfig,
-)
+from aso_ray.workloads.tabular.config import OdlWorkloadConfig
 from aso_ray.workloads.tabular.learner import Problem, TableLearner
 from aso_ray.workloads.tabular.predictions import Scored, prediction_lines
-from aso_ray.workloads.tabular.stack import model as stack
 
-SGD_RATES = {
-    "ogd": 0.01,
-    "odl": 0.01,
-    "aux_drop": 0.01,
-    "set_odl": 0.03,
-    "set_resnet": 0.01,
-    "stack": stack.RATE,
-}
-ADAMW_RATE = 0.001
 # A line of metrics costs as much as a hundred rows, so a short run writes few.
 FEWEST_RECORDS = 20
 MOST_SAMPLES_PER_RECORD = 10_000
@@ -38,18 +23,6 @@ SAMPLE_BYTES = 1024
 # The other keys of `data` say how a table is read, which is part of the model.
 PER_RUN_KEYS = ("path", "shuffle", "missingness")
 MENDABLE_KEYS = "bad_rows missing_markers keep_labels quotes encoding task feature_budget"
-
-
-def default_rate(config: OdlWorkloadConfig) -> float:
-    return ADAMW_RATE if config.optim.name == "adamw" else SGD_RATES[config.model.name]
-
-
-def build_learner(model: ModelConfig, problem: Problem, setup: LearnerSetup) -> TableLearner:
-    if isinstance(model, SetResnetConfig):
-        from aso_ray.workloads.tabular.set_resnet.learner import ResnetLearner
-
-        return ResnetLearner(model, problem, setup)
-    return CompiledLearner(model, problem, setup)
 
 
 class OdlWorkload(Workload):
@@ -81,9 +54,9 @@ class OdlWorkload(Workload):
     def __init__(self, config: OdlWorkloadConfig, earlier: Position | None = None) -> None:
         super().__init__(config)
         self._earlier = earlier
-        self.uses_gpu = isinstance(config.model, SetResnetConfig)
+        self.uses_gpu = config.model.uses_gpu
         self.tiny = not self.uses_gpu
-        self.default_rate = default_rate(config)
+        self.default_rate = config.default_rate
         # Standard input can be opened only once, so the stream that tells the task is kept.
         stream = self._open(shuffled=False)
         self._unread: TableStream | None = stream
@@ -111,7 +84,7 @@ class OdlWorkload(Workload):
         return self._open(shuffled=True)
 
     def learner_factory(self) -> Callable[[LearnerSetup], Learner]:
-        return partial(build_learner, self.config.model, self.problem)
+        return partial(self.config.model.learner, self.problem)
 
     def samples_per_record(self, length: int | None) -> int:
         if length is None:

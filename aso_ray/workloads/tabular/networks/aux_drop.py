@@ -2,7 +2,8 @@
 
 from aso_ray.kernels.compiled import Record, routine
 from aso_ray.kernels.randomness import uniform
-from aso_ray.kernels.simd import LANES, Tiles, filled, load, store
+from aso_ray.kernels.simd import LANES, fill_tiles, load, store
+from aso_ray.workloads.tabular.networks.layers import Network
 from aso_ray.workloads.tabular.pipeline.examples import Example
 
 # The key of a prediction, which drops nothing at random.
@@ -12,25 +13,17 @@ LARGEST_CHANCE = 0.5
 
 
 @routine
-def drop_units(
-    layer: Record,
-    share: float,
-    task: Record,
-    example: Example,
-    key: int,
-    gates: Tiles,
-    activations: Tiles,
-) -> None:
-    """Drop the unit of each absent auxiliary feature, then unowned units at random up to `share`.
+def drop_units(net: Network, table: Record, example: Example, key: int) -> None:
+    """Drop the unit of each absent auxiliary feature, then unowned units at random up to the share.
 
     Features past the last unit share the units from the first on, which then drop only when all
     their features are absent. The unowned units that stay are scaled up, so that a prediction can
     do without the draw.
     """
-    for part in range(layer.tiles):
-        store(gates, part, filled(1.0))
-    owned = min(max(task.features - layer.first_input, 0), layer.units)
-    absent = 0 if task.absent_is_zero else owned
+    layer, share, gates = net.layers[net.design.aux_layer], net.design.aux_share, net.gates
+    fill_tiles(gates, layer.tiles, 1.0)
+    owned = min(max(table.features - layer.first_input, 0), layer.units)
+    absent = 0 if table.absent_is_zero else owned
     for unit in range(absent):
         gates[unit // LANES, unit % LANES] = 0
     for index in example.inputs:
@@ -46,4 +39,4 @@ def drop_units(
             gates[unit // LANES, unit % LANES] = (uniform(key, unit) >= chance) / (1 - chance)
     for part in range(layer.tiles):
         place = layer.output + part
-        store(activations, place, load(gates, part) * load(activations, place))
+        store(net.activations, place, load(gates, part) * load(net.activations, place))

@@ -1,28 +1,19 @@
-"""The layer functions that every compiled network is built from.
+"""What a compiled network is made of, and its dense layer.
 
 A layer's matrix has one row of tiles for each input, so an input that is zero, as half of a
 ReLU's outputs are, costs nothing. Each backward function adds its gradient to `target`: a
 gradient buffer, or the weights themselves when the deltas already carry minus the rate.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from aso_ray.core.plan import Floats
 from aso_ray.kernels.compiled import Record, fields, inlined
-from aso_ray.kernels.simd import (
-    LANES,
-    Tile,
-    Tiles,
-    first_lane,
-    lane_sum,
-    load,
-    nonzero_lanes,
-    store,
-    where_positive,
-)
+from aso_ray.kernels.simd import LANES, Tile, Tiles, add_to, lane_sum, load, nonzero_lanes
 
-NO_HEAD = -1
+NO_HEAD = NO_LAYER = -1
 
 
 class Layer(NamedTuple):
@@ -42,14 +33,36 @@ class Layer(NamedTuple):
 LAYER = fields(**dict.fromkeys(Layer._fields, np.int64))
 
 
-@inlined
-def add_to(tiles: Tiles, row: int, change: Tile) -> None:
-    store(tiles, row, load(tiles, row) + change)
+class Design(NamedTuple):
+    """The weights are the layers', then a block of tiles for each class, then one for each input.
+    A class's block starts with a tile of biases, one lane for each layer."""
+
+    classes_start: int
+    class_size: int
+    input_size: int
+    pooled: bool
+    """Layer 0 is the φ of a set input."""
+    aux_layer: int
+    """The layer that Aux-Drop thins, or NO_LAYER."""
+    aux_share: float
+    log_beta: float
+    alpha_floor: float
+    inputs_start: int
 
 
-@inlined
-def relu(tile: Tile) -> Tile:
-    return where_positive(tile, tile)
+class Network(NamedTuple):
+    design: Design
+    layers: Any
+    """An array of LAYER, or a tuple of Layer."""
+    weights: Tiles
+    alphas: Floats
+    """Each layer's hedge weight: zero for one without a head."""
+    activations: Tiles
+    deltas: Tiles
+    gates: Tiles
+    """What Aux-Drop multiplied its layer by."""
+    outputs: Floats
+    """Each head's latest output."""
 
 
 @inlined
@@ -58,61 +71,24 @@ def affine(layer: Record, part: int, weights: Tiles, activations: Tiles) -> Tile
     total = load(weights, layer.bias + part)
     for source in range(layer.source_tiles):
         below = activations[layer.source + source]
-        lanes = nonzero_lanes(load(activations, layer.source + source))
         rows = layer.bias + part + (1 + source * LANES) * layer.tiles
-        while lanes:
-            lane = first_lane(lanes)
-            lanes &= lanes - 1
+        for lane in nonzero_lanes(load(activations, layer.source + source)):
             total += below[lane] * load(weights, rows + lane * layer.tiles)
     return total
 
 
 @inlined
 def affine_backward(
-    layer: Record,
-    part: int,
-    delta: Tile,
-    weights: Tiles,
-    activations: Tiles,
-    deltas: Tiles,
-    target: Tiles,
-    matrix: bool,
+    net: Network, layer: Record, part: int, delta: Tile, target: Tiles, full: bool
 ) -> None:
     """Given δ for one tile of W·h + b, add Wᵀ·δ to the source's deltas, and to `target` δ and,
-    with `matrix`, h·δᵀ."""
+    if `full`, h·δᵀ."""
     add_to(target, layer.bias + part, delta)
-    size = layer.tiles
+    size, weights, activations, deltas = layer.tiles, net.weights, net.activations, net.deltas
     for source in range(layer.source_tiles):
         below, passed = activations[layer.source + source], deltas[layer.source + source]
-        lanes = nonzero_lanes(load(activations, layer.source + source))
         rows = layer.bias + part + (1 + source * LANES) * size
-        while lanes:
-            lane = first_lane(lanes)
-            lanes &= lanes - 1
+        for lane in nonzero_lanes(load(activations, layer.source + source)):
             passed[lane] += lane_sum(load(weights, rows + lane * size) * delta)
-            if matrix:
+            if full:
                 add_to(target, rows + lane * size, below[lane] * delta)
-
-
-@inlined
-def head(layer: Record, row: int, weights: Tiles, activations: Tiles) -> float:
-    """θ·h, where θ starts at `row`."""
-    total = 0.0
-    for part in range(layer.tiles):
-        total += lane_sum(load(weights, row + part) * load(activations, layer.output + part))
-    return total
-
-
-@inlined
-def head_backward(
-    layer: Record,
-    row: int,
-    delta: float,
-    weights: Tiles,
-    activations: Tiles,
-    deltas: Tiles,
-    target: Tiles,
-) -> None:
-    for part in range(layer.tiles):
-        add_to(deltas, layer.output + part, delta * load(weights, row + part))
-        add_to(target, row + part, delta * load(activations, layer.output + part))

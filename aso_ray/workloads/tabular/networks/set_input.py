@@ -8,15 +8,16 @@ a wide table it drowns what tells one row from another.
 import math
 
 from aso_ray.kernels.compiled import Record, inlined, routine
-from aso_ray.kernels.simd import LANES, Tiles, filled, lane_sum, load, store, where_positive
-from aso_ray.workloads.tabular.networks.layers import add_to, affine, affine_backward, relu
+from aso_ray.kernels.simd import LANES, Tiles, add_to, filled, lane_sum, load, store, where_positive
+from aso_ray.workloads.tabular.networks.layers import Network, affine, affine_backward
 from aso_ray.workloads.tabular.pipeline.examples import Example
 
 
 @inlined
-def _join(phi: Record, row: int, value: float, weights: Tiles, activations: Tiles) -> None:
-    store(activations, phi.source, load(weights, row))
-    activations[phi.source, 0] = value
+def _join(net: Network, index: int, value: float) -> None:
+    source = net.layers[0].source
+    store(net.activations, source, load(net.weights, net.design.inputs_start + index))
+    net.activations[source, 0] = value
 
 
 @inlined
@@ -31,42 +32,35 @@ def _centre(phi: Record, tiles: Tiles) -> None:
 
 
 @routine
-def pool(
-    phi: Record, embeddings: int, weights: Tiles, activations: Tiles, example: Example
-) -> None:
+def pool(net: Network, example: Example) -> None:
+    phi, weights, activations = net.layers[0], net.weights, net.activations
     share = 1 / math.sqrt(len(example.inputs))
     for part in range(phi.tiles):
         total = filled(0.0)
         for entry, index in enumerate(example.inputs):
-            _join(phi, embeddings + index, example.values[entry], weights, activations)
-            total += share * relu(affine(phi, part, weights, activations))
+            _join(net, index, example.values[entry])
+            raw = affine(phi, part, weights, activations)
+            total += share * where_positive(raw, raw)
         store(activations, phi.output + part, total)
     _centre(phi, activations)
 
 
 @routine
-def pool_backward(
-    phi: Record,
-    embeddings: int,
-    weights: Tiles,
-    activations: Tiles,
-    deltas: Tiles,
-    example: Example,
-    target: Tiles,
-) -> None:
+def pool_backward(net: Network, example: Example, target: Tiles) -> None:
     """φ is run again for each feature, which is cheaper than keeping its outputs."""
+    phi, weights, activations, deltas = net.layers[0], net.weights, net.activations, net.deltas
     share = 1 / math.sqrt(len(example.inputs))
     _centre(phi, deltas)
     # The features share φ, so its weights must stand still until the last one is done. Its
     # gradient waits at the start of `deltas`, which mirrors its place in the weights.
     for entry, index in enumerate(example.inputs):
-        _join(phi, embeddings + index, example.values[entry], weights, activations)
+        _join(net, index, example.values[entry])
         store(deltas, phi.source, filled(0.0))
         for part in range(phi.tiles):
             gate = affine(phi, part, weights, activations)
             delta = where_positive(gate, share * load(deltas, phi.output + part))
-            affine_backward(phi, part, delta, weights, activations, deltas, deltas, True)
+            affine_backward(net, phi, part, delta, deltas, True)
         deltas[phi.source, 0] = 0
-        add_to(target, embeddings + index, load(deltas, phi.source))
+        add_to(target, net.design.inputs_start + index, load(deltas, phi.source))
     for row in range(phi.source):
         add_to(target, row, load(deltas, row))

@@ -17,7 +17,7 @@ class Example(NamedTuple):
     """NaN where there is nothing to learn."""
 
 
-class Shelf(NamedTuple):
+class ExampleStore(NamedTuple):
     """Numbered places, each for one example."""
 
     sizes: NDArray[np.int32]
@@ -25,41 +25,37 @@ class Shelf(NamedTuple):
     values: NDArray[np.float32]
     labels: Floats
 
-
-def empty_shelf(places: int, width: int) -> Shelf:
-    return Shelf(
-        np.zeros(places, np.int32),
-        np.zeros((places, width), np.uint32),
-        np.zeros((places, width), np.float32),
-        np.full(places, np.nan),
-    )
+    @classmethod
+    def empty(cls, places: int, width: int) -> "ExampleStore":
+        inputs, values = np.zeros((places, width), np.uint32), np.zeros((places, width), np.float32)
+        return cls(np.zeros(places, np.int32), inputs, values, np.full(places, np.nan))
 
 
 @inlined
-def example_at(shelf: Shelf, place: int) -> Example:
-    size = shelf.sizes[place]
-    return Example(shelf.inputs[place][:size], shelf.values[place][:size], shelf.labels[place])
+def example_at(examples: ExampleStore, place: int) -> Example:
+    size, label = examples.sizes[place], examples.labels[place]
+    return Example(examples.inputs[place][:size], examples.values[place][:size], label)
 
 
 @inlined
-def clear(shelf: Shelf, place: int) -> None:
-    shelf.sizes[place] = 0
-    shelf.labels[place] = np.nan
+def clear(examples: ExampleStore, place: int) -> None:
+    examples.sizes[place] = 0
+    examples.labels[place] = np.nan
 
 
 @inlined
-def append(shelf: Shelf, place: int, index: int, value: float) -> None:
-    size = shelf.sizes[place]
-    shelf.inputs[place, size] = index
-    shelf.values[place, size] = value
-    shelf.sizes[place] = size + 1
+def append(examples: ExampleStore, place: int, index: int, value: float) -> None:
+    size = examples.sizes[place]
+    examples.inputs[place, size] = index
+    examples.values[place, size] = value
+    examples.sizes[place] = size + 1
 
 
 @inlined
-def put(shelf: Shelf, place: int, example: Example) -> None:
-    shelf.sizes[place] = len(example.inputs)
-    shelf.labels[place] = example.label
-    inputs, values = shelf.inputs[place], shelf.values[place]
+def put(examples: ExampleStore, place: int, example: Example) -> None:
+    examples.sizes[place] = len(example.inputs)
+    examples.labels[place] = example.label
+    inputs, values = examples.inputs[place], examples.values[place]
     for entry in range(len(example.inputs)):
         inputs[entry] = example.inputs[entry]
         values[entry] = example.values[entry]

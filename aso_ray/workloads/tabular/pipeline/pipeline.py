@@ -8,25 +8,12 @@ from numpy.typing import NDArray
 
 from aso_ray.core.plan import NO_SLOT, Floats, Ints
 from aso_ray.kernels.compiled import Record, inlined, kernel, record
-from aso_ray.workloads.tabular.pipeline.examples import (
-    Shelf,
-    append,
-    clear,
-    empty_shelf,
-    example_at,
-    put,
-)
-from aso_ray.workloads.tabular.pipeline.late_labels import NO_SEAT, Schedule
+from aso_ray.workloads.tabular.pipeline import scores
+from aso_ray.workloads.tabular.pipeline.examples import ExampleStore, append, clear, example_at, put
+from aso_ray.workloads.tabular.pipeline.late_labels import NOT_PENDING, Schedule
 from aso_ray.workloads.tabular.pipeline.moments import MOMENTS, is_absurd
 from aso_ray.workloads.tabular.pipeline.scaling import FEATURE, observe, scaled, scaled_around_zero
-from aso_ray.workloads.tabular.pipeline.scores import (
-    GUESS,
-    Tally,
-    empty_tally,
-    score,
-    teach_baselines,
-)
-from aso_ray.workloads.tabular.pipeline.target import TASK, note_label
+from aso_ray.workloads.tabular.pipeline.target import note_label
 
 
 class Capacity(NamedTuple):
@@ -41,7 +28,7 @@ class Capacity(NamedTuple):
     """The most inputs that one example can have."""
     replayed: int = 1
     """Entries of `stack`'s replay."""
-    seats: int = 1
+    pending: int = 1
     """Rows that wait for their label."""
     levels: int = 1
     """Whole numbers that `stack` may take for names."""
@@ -60,33 +47,33 @@ class Records(NamedTuple):
     probabilities: Floats
 
 
-class Desk(NamedTuple):
-    task: Record
+class RowPipeline(NamedTuple):
+    table: Record
     label_moments: Record
     features: np.ndarray
-    waiting: Shelf
+    pending: ExampleStore
     arrivals: Ints
-    """The number of each waiting row, counted from 1."""
+    """The number of each pending row, counted from 1."""
     guesses: np.ndarray
-    """For each waiting row, what was said of it."""
+    """For each pending row, what was said of it."""
     probabilities: Floats
-    slots: Shelf
+    slots: ExampleStore
     """The method's buffer."""
-    tally: Tally
+    scores: scores.Scores
 
 
-def empty_desk(capacity: Capacity, slots: int, regression: bool, absent_is_zero: bool) -> Desk:
-    seats = capacity.seats
-    return Desk(
-        record(TASK, regression=regression, absent_is_zero=absent_is_zero),
+def empty_pipeline(table: Record, capacity: Capacity, slots: int) -> RowPipeline:
+    rows = capacity.pending
+    return RowPipeline(
+        table,
         record(MOMENTS),
         np.zeros(capacity.features + 1, FEATURE),
-        empty_shelf(seats, capacity.width),
-        np.zeros(seats, np.int64),
-        np.zeros(seats, GUESS),
-        np.zeros((seats, capacity.outputs)),
-        empty_shelf(slots, capacity.width),
-        empty_tally(capacity.outputs, regression),
+        ExampleStore.empty(rows, capacity.width),
+        np.zeros(rows, np.int64),
+        np.zeros(rows, scores.GUESS),
+        np.zeros((rows, capacity.outputs)),
+        ExampleStore.empty(slots, capacity.width),
+        scores.empty_scores(capacity.outputs, table.regression),
     )
 
 
@@ -96,82 +83,84 @@ def entries_of(records: Records, row: int) -> range:
 
 
 @kernel
-def needs(task: Record, records: Records, row: int) -> Capacity:
+def needs(table: Record, records: Records, row: int) -> Capacity:
     """The capacity that a record takes, where each feature is one input."""
     features, outputs = 1, 1
     for entry in entries_of(records, row):
         features = max(features, records.features[entry] + 1)
-    if not task.regression and records.schedule.answered[row] != NO_SEAT:
+    if not table.regression and records.schedule.answered[row] != NOT_PENDING:
         outputs = int(records.labels[row]) + 1
-    seats = 1 + max(records.schedule.seated[row], records.schedule.released[row])
-    return Capacity(features, outputs, features, len(entries_of(records, row)), 1, seats, 1)
+    pending = 1 + max(records.schedule.entered[row], records.schedule.released[row])
+    return Capacity(features, outputs, features, len(entries_of(records, row)), 1, pending, 1)
 
 
 @kernel
-def encode(desk: Desk, records: Records, row: int, shelf: Shelf, seat: int, learning: bool) -> None:
+def encode(
+    pipeline: RowPipeline, records: Records, row: int, examples: ExampleStore, place: int
+) -> None:
     """One input for each feature. A feature's first value only starts its statistics."""
-    clear(shelf, seat)
+    clear(examples, place)
     for entry in entries_of(records, row):
         index, value = records.features[entry], records.values[entry]
-        if index < len(desk.features) - 1:
-            feature = observe(desk.features, index, value, learning)
+        if index < len(pipeline.features) - 1:
+            feature = observe(pipeline.features, index, value, learning=place != NOT_PENDING)
             if feature.count == 1 or is_absurd(feature, value):
                 continue
-            if desk.task.absent_is_zero:
-                append(shelf, seat, index, scaled_around_zero(feature, value))
+            if pipeline.table.absent_is_zero:
+                append(examples, place, index, scaled_around_zero(feature, value))
             else:
-                append(shelf, seat, index, scaled(feature, value))
+                append(examples, place, index, scaled(feature, value))
 
 
 @kernel
-def announce(task: Record, records: Records, row: int) -> None:
+def decode(table: Record, records: Records, row: int) -> None:
     """Name the class, or the number, that the model's prediction for `row` stands for."""
     prediction = records.probabilities[row]
-    if task.regression:
-        records.guesses[row] = task.label_mean + math.sqrt(task.label_variance) * prediction[0]
-    elif task.outputs:
+    if table.regression:
+        records.guesses[row] = table.label_mean + math.sqrt(table.label_variance) * prediction[0]
+    elif table.outputs:
         best = 0
-        for output in range(task.outputs):
+        for output in range(table.outputs):
             if prediction[output] > prediction[best]:
                 best = output
         records.guesses[row] = best
 
 
 @kernel
-def settle(desk: Desk, records: Records, row: int) -> int:
-    """Once a record is predicted, score the label that it holds and store the lesson that it
-    releases. Returns the lesson's seat, or NO_SEAT."""
-    task, waiting, schedule = desk.task, desk.waiting, records.schedule
-    seat = schedule.seated[row]
-    if seat != NO_SEAT:
-        task.rows += 1
-        desk.arrivals[seat] = task.rows
+def score_and_release(pipeline: RowPipeline, records: Records, row: int) -> int:
+    """Once a record is predicted, score the label that it holds and store the labelled row that it
+    releases. Returns that row's pending index, or NOT_PENDING."""
+    table, pending, schedule = pipeline.table, pipeline.pending, records.schedule
+    guesses, probabilities, slot = pipeline.guesses, pipeline.probabilities, records.store[row]
+    entered, answered = schedule.entered[row], schedule.answered[row]
+    if entered != NOT_PENDING:
+        table.rows += 1
+        pipeline.arrivals[entered] = table.rows
         for entry in entries_of(records, row):
-            task.features = max(task.features, records.features[entry] + 1)
-        desk.guesses[seat] = desk.tally.baselines
-        desk.guesses[seat].model = records.guesses[row]
-        for output in range(desk.probabilities.shape[1]):
-            desk.probabilities[seat, output] = records.probabilities[row, output]
-    seat = schedule.answered[row]
-    if seat != NO_SEAT:
-        waiting.labels[seat] = records.labels[row]
-        score(desk.tally, task, desk.guesses[seat], desk.probabilities[seat], records.labels[row])
-    seat, slot = schedule.released[row], records.store[row]
-    if seat != NO_SEAT and _release(desk, waiting.labels[seat]):
+            table.features = max(table.features, records.features[entry] + 1)
+        guesses[entered] = pipeline.scores.baselines
+        guesses[entered].model = records.guesses[row]
+        for output in range(probabilities.shape[1]):
+            probabilities[entered, output] = records.probabilities[row, output]
+    if answered != NOT_PENDING:
+        label = pending.labels[answered] = records.labels[row]
+        scores.score(pipeline.scores, table, guesses[answered], probabilities[answered], label)
+    released = schedule.released[row]
+    if released != NOT_PENDING and _release(pipeline, pending.labels[released]):
         if slot != NO_SLOT:
-            put(desk.slots, slot, example_at(waiting, seat))
-        return seat
+            put(pipeline.slots, slot, example_at(pending, released))
+        return released
     if slot != NO_SLOT:
-        clear(desk.slots, slot)
-    return NO_SEAT
+        clear(pipeline.slots, slot)
+    return NOT_PENDING
 
 
 @inlined
-def _release(desk: Desk, label: float) -> bool:
+def _release(pipeline: RowPipeline, label: float) -> bool:
     """Whether there is a label to learn from."""
     if math.isnan(label):
         return False
-    usable = note_label(desk.task, desk.label_moments, label)
-    teach_baselines(desk.tally, desk.task, label)
-    desk.tally.totals.outlying_labels += not usable
+    usable = note_label(pipeline.table, pipeline.label_moments, label)
+    scores.update_baselines(pipeline.scores, pipeline.table, label)
+    pipeline.scores.totals.outlying_labels += not usable
     return usable

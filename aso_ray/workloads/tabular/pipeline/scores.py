@@ -13,7 +13,7 @@ RECENT_ROWS = 1000
 SMALLEST_PROBABILITY = 1e-6
 
 # A miss is a wrong class, or a regression's absolute error.
-TOTALS = fields(
+SCORE_TOTALS = fields(
     scored=np.int64,
     misses=np.float64,
     recent_miss=np.float64,
@@ -26,7 +26,7 @@ TOTALS = fields(
 GUESS = fields(model=np.float64, majority=np.float64, last_label=np.float64)
 
 
-class Tally(NamedTuple):
+class Scores(NamedTuple):
     totals: Record
     baselines: Record
     """What the baselines would say now."""
@@ -36,63 +36,65 @@ class Tally(NamedTuple):
     hits: Ints
 
 
-def empty_tally(outputs: int, regression: bool) -> Tally:
+def empty_scores(outputs: int, regression: bool) -> Scores:
     # Before any label, a regressor says zero, and a classifier has no class to name and is wrong.
     first = 0.0 if regression else np.nan
     baselines = record(GUESS, majority=first, last_label=first)
-    return Tally(record(TOTALS), baselines, *np.zeros((3, outputs), np.int64))
+    return Scores(record(SCORE_TOTALS), baselines, *np.zeros((3, outputs), np.int64))
 
 
-def clear_scores(tally: Tally) -> None:
-    for name in TOTALS.names or ():
-        tally.totals[name] = 0
-    tally.scored[:] = tally.hits[:] = 0
+def clear_scores(scores: Scores) -> None:
+    for name in SCORE_TOTALS.names or ():
+        scores.totals[name] = 0
+    scores.scored[:] = scores.hits[:] = 0
 
 
 @inlined
-def teach_baselines(tally: Tally, task: Record, label: float) -> None:
-    baselines = tally.baselines
+def update_baselines(scores: Scores, table: Record, label: float) -> None:
+    baselines, counts = scores.baselines, scores.released
     baselines.last_label = label
-    if task.regression:
-        tally.released[0] += 1
-        baselines.majority += 1 / tally.released[0] * (label - baselines.majority)
+    if table.regression:
+        counts[0] += 1
+        baselines.majority += 1 / counts[0] * (label - baselines.majority)
         return
-    tally.released[int(label)] += 1
-    if task.lessons == 1 or tally.released[int(label)] > tally.released[int(baselines.majority)]:
+    counts[int(label)] += 1
+    if table.labelled_rows == 1 or counts[int(label)] > counts[int(baselines.majority)]:
         baselines.majority = label
 
 
 @inlined
-def _miss(task: Record, guess: float, label: float) -> float:
-    return abs(guess - label) if task.regression else 1.0 * (guess != label)
+def _miss(table: Record, guess: float, label: float) -> float:
+    return abs(guess - label) if table.regression else 1.0 * (guess != label)
 
 
 @inlined
-def score(tally: Tally, task: Record, guess: Record, probabilities: Floats, label: float) -> None:
-    totals, miss = tally.totals, _miss(task, guess.model, label)
+def score(
+    scores: Scores, table: Record, guess: Record, probabilities: Floats, label: float
+) -> None:
+    totals, miss = scores.totals, _miss(table, guess.model, label)
     totals.scored += 1
     totals.misses += miss
     totals.recent_miss += (miss - totals.recent_miss) / min(totals.scored, RECENT_ROWS)
-    totals.majority_misses += _miss(task, guess.majority, label)
-    totals.last_label_misses += _miss(task, guess.last_label, label)
-    if not task.regression:
-        tally.scored[int(label)] += 1
-        tally.hits[int(label)] += miss == 0
+    totals.majority_misses += _miss(table, guess.majority, label)
+    totals.last_label_misses += _miss(table, guess.last_label, label)
+    if not table.regression:
+        scores.scored[int(label)] += 1
+        scores.hits[int(label)] += miss == 0
         totals.log_loss -= math.log(max(probabilities[int(label)], SMALLEST_PROBABILITY))
 
 
-def _quality(tally: Tally) -> dict[str, float]:
-    counts = zip(tally.hits.tolist(), tally.scored.tolist(), strict=True)
+def _quality(scores: Scores) -> dict[str, float]:
+    counts = zip(scores.hits.tolist(), scores.scored.tolist(), strict=True)
     if not (recalls := [hits / scored for hits, scored in counts if scored]):
         return {}
     return {
         "balanced_accuracy": sum(recalls) / len(recalls),
-        "log_loss": float(tally.totals["log_loss"] / tally.totals["scored"]),
+        "log_loss": float(scores.totals["log_loss"] / scores.totals["scored"]),
     }
 
 
-def tally_gauges(tally: Tally) -> dict[str, float]:
-    scored, misses, recent_miss, _, majority_misses, last_label_misses, _ = tally.totals.item()
+def score_gauges(scores: Scores) -> dict[str, float]:
+    scored, misses, recent_miss, _, majority_misses, last_label_misses, _ = scores.totals.item()
     if not scored:
         return {}
     return {
@@ -100,11 +102,11 @@ def tally_gauges(tally: Tally) -> dict[str, float]:
         "error/recent": recent_miss,
         "baseline/majority": majority_misses / scored,
         "baseline/last_label": last_label_misses / scored,
-    } | {f"quality/{name}": value for name, value in _quality(tally).items()}
+    } | {f"quality/{name}": value for name, value in _quality(scores).items()}
 
 
-def tally_summary(tally: Tally, regression: bool) -> dict[str, Any]:
-    totals, scored = tally.totals, int(tally.totals.scored)
+def score_summary(scores: Scores, regression: bool) -> dict[str, Any]:
+    totals, scored = scores.totals, int(scores.totals.scored)
     misses = totals.misses, totals.majority_misses, totals.last_label_misses
     if regression:
         means = [float(total / scored) if scored else None for total in misses]
@@ -113,4 +115,4 @@ def tally_summary(tally: Tally, regression: bool) -> dict[str, Any]:
         names = "errors", "majority_errors", "last_label_errors"
         figures = dict(zip(names, map(int, misses), strict=True))
     outlying = {"outlying_labels": int(totals.outlying_labels)} if totals.outlying_labels else {}
-    return figures | _quality(tally) | {"scored_rows": scored} | outlying
+    return figures | _quality(scores) | {"scored_rows": scored} | outlying

@@ -1,49 +1,57 @@
-"""Notices a change of concept: Page's (1954) cumulative-sum test for a rise in the misses."""
+"""Notices a change of concept as a rise in the misses.
+
+This is the cumulative-sum test of Page (1954), "Continuous inspection schemes", on standardised
+misses z: S ← max(0, S + z − delta), with an alarm when S passes the threshold.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from aso_ray.kernels.compiled import Record, fields, inlined
 
-MEMORY = 500
-PERSISTENCE_MEMORY = 2000
-MOST_PERSISTENCE = 0.9
-# These three are in standard deviations of a miss.
-LARGEST_SHOCK = 3.0
-SLACK = 0.2
-ALARM = 28.0
+
+class PageHinkley(NamedTuple):
+    delta: float = 0.2
+    threshold: float = 28.0
+    largest_score: float = 3.0
+    memory: int = 500
+    """The rows over which the mean and variance of the misses are taken."""
+    correlation_memory: int = 2000
+    largest_correlation: float = 0.9
+
 
 DRIFT = fields(
-    calm=np.int64,  # how many lessons have come since the concept last changed
-    usual_miss=np.float64,
-    miss_variance=np.float64,
-    last_shock=np.float64,
-    persistence=np.float64,  # the correlation of a shock with the one before it
-    excess=np.float64,
-    excess_lessons=np.int64,  # how long the excess has been above zero
+    rows_since_drift=np.int64,  # of the labelled ones
+    average=np.float64,
+    variance=np.float64,
+    last_score=np.float64,
+    correlation=np.float64,  # of a score with the one before it
+    excess=np.float64,  # S
+    excess_rows=np.int64,  # how long it has been above zero
     alarms=np.int64,
 )
 
 
 @inlined
-def watch(drift: Record, miss: float) -> bool:
+def detect_drift(test: PageHinkley, drift: Record, miss: float) -> bool:
     """Whether this miss sounds the alarm. The change is dated to where the excess began."""
-    drift.calm += 1
-    gap, share = miss - drift.usual_miss, 1 / min(drift.calm, MEMORY)
-    drift.usual_miss += share * gap
-    drift.miss_variance += share * (gap * gap - drift.miss_variance)
-    shock = min(gap / math.sqrt(drift.miss_variance + 1e-12), LARGEST_SHOCK)
-    drift.persistence += (shock * drift.last_shock - drift.persistence) / PERSISTENCE_MEMORY
-    drift.last_shock = shock
-    drift.excess += shock - SLACK
-    drift.excess_lessons += 1
+    drift.rows_since_drift += 1
+    gap, share = miss - drift.average, 1 / min(drift.rows_since_drift, test.memory)
+    drift.average += share * gap
+    drift.variance += share * (gap * gap - drift.variance)
+    score = min(gap / math.sqrt(drift.variance + 1e-12), test.largest_score)
+    drift.correlation += (score * drift.last_score - drift.correlation) / test.correlation_memory
+    drift.last_score = score
+    drift.excess += score - test.delta
+    drift.excess_rows += 1
     # Misses that come in bursts, as under late labels, make the sum wander further by chance.
-    persistence = min(max(drift.persistence, 0.0), MOST_PERSISTENCE)
-    alarm = drift.excess > ALARM * (1 + persistence) / (1 - persistence)
+    correlation = min(max(drift.correlation, 0.0), test.largest_correlation)
+    alarm = drift.excess > test.threshold * (1 + correlation) / (1 - correlation)
     if alarm:
-        drift.calm = drift.excess_lessons
+        drift.rows_since_drift = drift.excess_rows
         drift.alarms += 1
     if alarm or drift.excess <= 0:
-        drift.excess, drift.excess_lessons = 0.0, 0
+        drift.excess, drift.excess_rows = 0.0, 0
     return alarm

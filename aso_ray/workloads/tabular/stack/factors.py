@@ -1,8 +1,8 @@
 """A step of `stack`'s network on a few examples, without writing its gradient down.
 
 Row r of a matrix has the gradient Σₖ xₖ[r]·δₖ over the examples k. Its squared length is
-Σⱼₖ xⱼ[r]·xₖ[r]·(δⱼ·δₖ), which takes a few operations for 64 rows. So the strides are known ahead,
-and each row of weights is read and written once.
+Σⱼₖ xⱼ[r]·xₖ[r]·(δⱼ·δₖ), which takes a few operations for 64 rows. So the step sizes are known
+ahead, and each row of weights is read and written once.
 """
 
 from typing import NamedTuple
@@ -10,28 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from aso_ray.kernels import simd
 from aso_ray.kernels.compiled import inlined
-from aso_ray.kernels.simd import (
-    LANES,
-    Tiles,
-    filled,
-    first_lane,
-    lane_sum,
-    load,
-    store,
-    tiles_for,
-    zero_tiles,
-)
+from aso_ray.kernels.simd import LANES, Tiles, filled, lane_sum, load, store, tiles_for, zero_tiles
 from aso_ray.workloads.tabular.pipeline.examples import Example
-from aso_ray.workloads.tabular.stack.optimizer import (
-    Averaging,
-    Tempo,
-    Touched,
-    enqueue,
-    find_strides,
-    move,
-    moving_lanes,
-)
+from aso_ray.workloads.tabular.stack import optimizer
+from aso_ray.workloads.tabular.stack.optimizer import Rates, RmsProp, Touched
 
 EXAMPLES = 5
 LAYERS = 2
@@ -63,7 +47,7 @@ def note_inputs(
     """The second layer's matrix must already fill the queue's first group."""
     length = touched.queue.length
     for entry in range(len(example.inputs)):
-        place, length = enqueue(touched, length, first_row + example.inputs[entry])
+        place, length = optimizer.enqueue(touched, length, first_row + example.inputs[entry])
         spot = (place // LANES * EXAMPLES + index) * LANES + place % LANES
         factors.inputs.flat[spot] = example.values[entry]
     touched.queue.length = length
@@ -77,9 +61,8 @@ def note_pass(factors: Factors, index: int, activations: Tiles, deltas: Tiles) -
 
 
 @inlined
-def step_factored(
-    factors: Factors, averaging: Averaging, touched: Touched, tempo: Tempo, weights: Tiles
-) -> None:
+def step_factored(factors: Factors, rmsprop: RmsProp, rates: Rates, weights: Tiles) -> None:
+    touched = rmsprop.touched
     for layer in range(LAYERS):
         _find_overlaps(factors.deltas[layer], factors.overlaps[layer])
     for group in range(tiles_for(touched.queue.length)):
@@ -91,22 +74,18 @@ def step_factored(
                 partners += overlaps[one, other] * load(inputs, other)
             squares += partners * load(inputs, one)
         store(touched.squares, group, squares)
-    for group in range(find_strides(averaging, touched, tempo)):
+    for group in range(optimizer.find_step_sizes(rmsprop, rates)):
         inputs, deltas = factors.inputs[group], factors.deltas[int(group == 0)]
         # Named one by one, they stay in registers.
         held = load(deltas, 0), load(deltas, 1), load(deltas, 2), load(deltas, 3), load(deltas, 4)
         for index in range(EXAMPLES):
-            store(inputs, index, load(touched.strides, group) * load(inputs, index))
-        lanes = moving_lanes(touched, group)
-        while lanes:
-            lane = first_lane(lanes)
-            lanes &= lanes - 1
+            store(inputs, index, load(touched.step_sizes, group) * load(inputs, index))
+        for lane in simd.nonzero_lanes(optimizer.take_squares(touched, group)):
             change = inputs[0, lane] * held[0]
             for index in range(1, EXAMPLES):
                 change += inputs[index, lane] * held[index]
-            move(averaging, touched, tempo, group, lane, change, weights)
-        for index in range(EXAMPLES):
-            store(inputs, index, filled(0.0))
+            optimizer.move(rmsprop, rates, group, lane, change, weights)
+        simd.fill_tiles(inputs, EXAMPLES, 0.0)
 
 
 @inlined

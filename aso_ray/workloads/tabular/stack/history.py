@@ -15,7 +15,7 @@ from aso_ray.workloads.tabular.pipeline.target import clipped, standardized
 
 LAGS = 4
 MEMORY = 2000
-FEWEST_LESSONS = 16
+FEWEST_LABELS = 16
 STANDARD_ERRORS = 4.0
 
 EVIDENCE = fields(
@@ -38,20 +38,20 @@ def empty_history(features: int) -> History:
 
 
 @routine
-def remember_label(history: History, task: Record, class_counts: Ints, label: float) -> None:
+def remember_label(history: History, table: Record, class_counts: Ints, label: float) -> None:
     evidence, labels = history.evidence, history.labels
-    if task.regression:
-        new, old = standardized(task, label), standardized(task, labels[0])
+    if table.regression:
+        new, old = standardized(table, label), standardized(table, labels[0])
         agreement, chance, variance = clipped(new, 2.0) * clipped(old, 2.0), 0.0, 0.5
     else:
         agreement = 1.0 * (label == labels[0])
-        chance = class_counts[int(labels[0])] / task.lessons
+        chance = class_counts[int(labels[0])] / table.labelled_rows
         variance = evidence.chance * (1 - evidence.chance)
-    count = min(task.lessons, MEMORY)
+    count = min(table.labelled_rows, MEMORY)
     evidence.agreement += (agreement - evidence.agreement) / count
     evidence.chance += (chance - evidence.chance) / count
     clear = count * (evidence.agreement - evidence.chance) ** 2 > STANDARD_ERRORS**2 * variance
-    evidence.dependent |= clear and task.lessons > FEWEST_LESSONS
+    evidence.dependent |= clear and table.labelled_rows > FEWEST_LABELS
     for lag in range(LAGS - 1, 0, -1):
         labels[lag] = labels[lag - 1]
     labels[0] = label

@@ -13,26 +13,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aso_ray.kernels.compiled import Record, fields, inlined, record, routine
-from aso_ray.workloads.tabular.pipeline.examples import Shelf, append, clear
+from aso_ray.workloads.tabular.pipeline.examples import ExampleStore, append, clear
+from aso_ray.workloads.tabular.pipeline.late_labels import NOT_PENDING
 from aso_ray.workloads.tabular.pipeline.moments import is_absurd
-from aso_ray.workloads.tabular.pipeline.pipeline import Capacity, Desk, Records, entries_of
+from aso_ray.workloads.tabular.pipeline.pipeline import Capacity, Records, RowPipeline, entries_of
 from aso_ray.workloads.tabular.pipeline.scaling import LARGEST_SCORE, observe, rough_rank, scaled
 from aso_ray.workloads.tabular.pipeline.target import clipped, standardized
-from aso_ray.workloads.tabular.stack.history import LAGS, History, recent_change
-from aso_ray.workloads.tabular.stack.levels import NO_LEVEL, Levels, level_of
-from aso_ray.workloads.tabular.stack.presence_test import Absence
+from aso_ray.workloads.tabular.stack.history import LAGS, History, empty_history, recent_change
+from aso_ray.workloads.tabular.stack.levels import NO_LEVEL, Levels, empty_levels, level_of
+from aso_ray.workloads.tabular.stack.presence_test import PresenceTest, empty_presence_test
 
 # The kinds of input. A feature has at most one of each of the first three, and then its knots.
 VALUE, CHANGE, PRESENCE, KNOT = range(4)
 KNOTS = 10
 MOST_PER_FEATURE = 7
-CONSTANT = UNASSIGNED = 0  # No table names the constant input, so its number is free there.
+CONSTANT = UNASSIGNED = 0  # No lookup names the constant input, so its number is free there.
 
 # Brings zeros and ones closer to the size of z-scores.
 BINARY_GAIN = 1.5
 # Such features come by the hundred, so the usual value of one that hardly varies is left out.
 FAINT_VALUE = 0.05
-# The presence of a feature that is absent more often than this counts before it has proved telling,
+# The presence of a feature that is absent more often than this counts before it has proved useful,
 # since a rare one may never gather the proof.
 SELDOM_ABSENT = 0.6
 
@@ -46,6 +47,9 @@ class InputEncoder(NamedTuple):
     feature_inputs: NDArray[np.int32]
     lag_inputs: NDArray[np.int32]
     kinds: NDArray[np.int8]
+    history: History
+    presence: PresenceTest
+    levels: Levels
 
 
 def empty_encoder(capacity: Capacity) -> InputEncoder:
@@ -54,6 +58,9 @@ def empty_encoder(capacity: Capacity) -> InputEncoder:
         np.zeros((capacity.features, KNOT + KNOTS), np.int32),
         np.zeros((capacity.outputs, LAGS), np.int32),
         np.zeros(capacity.inputs, np.int8),
+        empty_history(capacity.features),
+        empty_presence_test(capacity),
+        empty_levels(capacity, capacity.width // MOST_PER_FEATURE),
     )
 
 
@@ -65,73 +72,69 @@ def most_inputs(features: int) -> int:
 @routine
 def expand(
     encoder: InputEncoder,
-    history: History,
-    absence: Absence,
-    levels: Levels,
-    desk: Desk,
+    pipeline: RowPipeline,
     records: Records,
     row: int,
-    shelf: Shelf,
-    seat: int,
-    learning: bool,
+    examples: ExampleStore,
+    place: int,
 ) -> None:
-    """Turn a row into an example at `seat`. Unless `learning`, nothing else changes."""
-    task, assigned, dependent = desk.task, encoder.assigned, history.evidence.dependent
+    """Turn a row into an example at `place`. If that is NOT_PENDING, nothing else changes."""
+    learning = place != NOT_PENDING
+    history, presence, levels = encoder.history, encoder.presence, encoder.levels
+    table, assigned, dependent = pipeline.table, encoder.assigned, history.evidence.dependent
 
-    def emit(table: np.ndarray, column: int, kind: int, value: float) -> None:
-        if value != 0 and table[column] == UNASSIGNED and learning:
-            table[column] = assigned.inputs
+    def emit(lookup: np.ndarray, column: int, kind: int, value: float) -> None:
+        if value != 0 and lookup[column] == UNASSIGNED and learning:
+            lookup[column] = assigned.inputs
             encoder.kinds[assigned.inputs] = kind
             assigned.inputs += 1
-        if value != 0 and table[column] != UNASSIGNED:
-            append(shelf, seat, table[column], value)
+        if value != 0 and lookup[column] != UNASSIGNED:
+            append(examples, place, lookup[column], value)
 
     if learning:
-        clear(absence.attendance, seat)
-        clear(levels.visits, seat)
-    clear(shelf, seat)
-    append(shelf, seat, CONSTANT, 1.0)
+        clear(presence.pending, place)
+        clear(levels.pending, place)
+    clear(examples, place)
+    append(examples, place, CONSTANT, 1.0)
     for lag, label in enumerate(history.labels[: LAGS * dependent]):
-        if task.regression:
-            emit(
-                encoder.lag_inputs[0], lag, VALUE, clipped(standardized(task, label), LARGEST_SCORE)
-            )
+        if table.regression:
+            lagged = clipped(standardized(table, label), LARGEST_SCORE)
+            emit(encoder.lag_inputs[0], lag, VALUE, lagged)
         else:
             emit(encoder.lag_inputs[int(label)], lag, VALUE, 1.0)
     for entry in entries_of(records, row):
         index, value = records.features[entry], records.values[entry]
         if index >= len(encoder.feature_inputs):
             continue
-        table = encoder.feature_inputs[index]
-        feature = observe(desk.features, index, value, learning)
+        lookup = encoder.feature_inputs[index]
+        feature = observe(pipeline.features, index, value, learning)
         if is_absurd(feature, value):
             continue
         score = scaled(feature, value)
         if feature.graded:
-            emit(table, VALUE, VALUE, score)
-            place = (KNOTS - 1) * rough_rank(feature, value)
-            knot = min(int(place), KNOTS - 2)
-            emit(table, KNOT + knot, KNOT, knot + 1 - place)
-            emit(table, KNOT + knot + 1, KNOT, place - knot)
+            emit(lookup, VALUE, VALUE, score)
+            rank = (KNOTS - 1) * rough_rank(feature, value)
+            knot = min(int(rank), KNOTS - 2)
+            emit(lookup, KNOT + knot, KNOT, knot + 1 - rank)
+            emit(lookup, KNOT + knot + 1, KNOT, rank - knot)
             level = level_of(levels, index, feature.count, value, learning)
             if level != NO_LEVEL and levels.trials[index].nominal:
                 emit(levels.inputs, level, PRESENCE, BINARY_GAIN)
                 emit(levels.label_inputs, index, VALUE, levels.known[level].label)
             if level != NO_LEVEL and learning:
-                append(levels.visits, seat, level, levels.known[level].miss)
+                append(levels.pending, place, level, levels.known[level].miss)
         elif abs(score) > FAINT_VALUE:
-            emit(table, VALUE, VALUE, BINARY_GAIN * score)
+            emit(lookup, VALUE, VALUE, BINARY_GAIN * score)
         # A category's value has already said that it is there.
-        if absence.telling[index]:
-            emit(table, PRESENCE, VALUE, 1.0)
+        if presence.informative[index]:
+            emit(lookup, PRESENCE, VALUE, 1.0)
         elif feature.graded or feature.average < 1:
-            rarity = 1 - feature.count / (task.rows + 1)
+            rarity = 1 - feature.count / (table.rows + 1)
             if rarity > SELDOM_ABSENT:
-                emit(table, PRESENCE, PRESENCE, rarity * math.sqrt(rarity))
+                emit(lookup, PRESENCE, PRESENCE, rarity * math.sqrt(rarity))
             if learning:
-                append(absence.attendance, seat, index, 1.0)
+                append(presence.pending, place, index, 1.0)
         if dependent:
-            moves = learning and not task.abreast
-            emit(
-                table, CHANGE, CHANGE, recent_change(history.motions[index], feature, value, moves)
-            )
+            moves = learning and not table.simultaneous
+            change = recent_change(history.motions[index], feature, value, moves)
+            emit(lookup, CHANGE, CHANGE, change)

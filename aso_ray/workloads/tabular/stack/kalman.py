@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from aso_ray.core.plan import Floats
 from aso_ray.kernels.compiled import Record, fields, inlined, record, routine
 from aso_ray.kernels.simd import OCTET, add_octet, aligned_zeros
-from aso_ray.workloads.tabular.pipeline.examples import Example, Shelf
+from aso_ray.workloads.tabular.pipeline.examples import Example, ExampleStore
 from aso_ray.workloads.tabular.pipeline.pipeline import Capacity
 from aso_ray.workloads.tabular.pipeline.target import clipped, link, wanted
-from aso_ray.workloads.tabular.stack.inputs import CHANGE, CONSTANT, KNOT, VALUE, InputEncoder
+from aso_ray.workloads.tabular.stack.inputs import CHANGE, CONSTANT, KNOT, VALUE
 
 MOST_COUPLED = 128
 DIAGONAL = -1
@@ -28,8 +28,8 @@ SMALLEST_NOISE = 1e-6
 FILTER = fields(
     inputs=np.int64,  # how many have been given their prior
     coupled=np.int64,
-    prior=np.float64,  # the variance of a weight before any lesson
-    drift=np.float64,  # the variance that a weight regains each time that its input is used
+    prior=np.float64,  # the variance of a weight before any label
+    process_noise=np.float64,  # the variance that a weight regains each time that its input is used
     noise=np.float64,  # a regression's residual variance
 )
 
@@ -48,9 +48,9 @@ class Filter(NamedTuple):
     slopes: Floats
 
 
-def empty_filter(capacity: Capacity, prior: float, drift: float) -> Filter:
+def empty_filter(capacity: Capacity, prior: float, process_noise: float) -> Filter:
     return Filter(
-        record(FILTER, prior=prior, drift=drift, noise=1.0),
+        record(FILTER, prior=prior, process_noise=process_noise, noise=1.0),
         np.zeros((capacity.outputs, capacity.inputs)),
         np.zeros(capacity.inputs),
         np.zeros(capacity.inputs, np.int32),
@@ -62,32 +62,26 @@ def empty_filter(capacity: Capacity, prior: float, drift: float) -> Filter:
 
 
 @routine
-def restart_filter(model: Filter) -> None:
+def restart(model: Filter) -> None:
     """Forget all. The next update gives each input its prior again."""
-    for index in range(model.state.inputs):
-        for output in range(len(model.weights)):
-            model.weights[output, index] = 0.0
-    for place in range(model.state.coupled):
-        model.gain[place] = 0.0
-        for other in range(model.state.coupled):
-            model.covariance[place, other] = 0.0
+    model.weights[:] = model.covariance[:] = model.gain[:] = 0.0
     model.state.inputs, model.state.coupled, model.state.noise = 0, 0, 1.0
 
 
 @inlined
-def without_knots(encoder: InputEncoder, example: Example, spare: Shelf) -> Example:
+def without_knots(kinds: NDArray[np.int8], example: Example, spare: ExampleStore) -> Example:
     """Most inputs are knots, which have no weight in a filter."""
     inputs, values, size = spare.inputs[0], spare.values[0], np.uint64(0)
     for entry in range(len(example.inputs)):
         index = example.inputs[entry]
         inputs[size], values[size] = index, example.values[entry]
-        size += np.uint64(encoder.kinds[index] != KNOT)
+        size += np.uint64(kinds[index] != KNOT)
     return Example(inputs[:size], values[:size], example.label)
 
 
 @inlined
-def filter_outputs(weights: Floats, task: Record, example: Example, outputs: Floats) -> None:
-    for output in range(task.outputs):
+def predict(weights: Floats, table: Record, example: Example, outputs: Floats) -> None:
+    for output in range(table.outputs):
         total = 0.0
         for entry, index in enumerate(example.inputs):
             total += weights[output, index] * example.values[entry]
@@ -95,23 +89,23 @@ def filter_outputs(weights: Floats, task: Record, example: Example, outputs: Flo
 
 
 @routine
-def linearize(state: Record, task: Record, label: float, outputs: Floats) -> float:
+def linearize(state: Record, table: Record, label: float, outputs: Floats) -> float:
     """Replace raw outputs by the log-likelihood's slopes, and return its curvature."""
-    if task.regression:
+    if table.regression:
         # An outlier counts as three standard deviations, and inflates the noise no further.
-        residual = clipped(outputs[0] - wanted(task, label, 0), 3 * math.sqrt(state.noise))
-        state.noise += (residual**2 - state.noise) / min(1 + task.lessons / 4, NOISE_MEMORY)
+        residual = clipped(outputs[0] - wanted(table, label, 0), 3 * math.sqrt(state.noise))
+        state.noise += (residual**2 - state.noise) / min(1 + table.labelled_rows / 4, NOISE_MEMORY)
         state.noise = max(state.noise, SMALLEST_NOISE)
         outputs[0] = residual / state.noise
         return 1 / state.noise
-    link(task, outputs)
+    link(table, outputs)
     # Half the expected curvature and half the observed, which damps a confident mistake's step.
     curvature = 0.0
-    for output in range(task.outputs):
+    for output in range(table.outputs):
         probability = outputs[output]
-        outputs[output] -= wanted(task, label, output)
+        outputs[output] -= wanted(table, label, output)
         curvature += (probability * (1 - probability) + outputs[output] ** 2) / 2
-    return curvature / max(task.outputs - 1, 1)
+    return curvature / max(table.outputs - 1, 1)
 
 
 @inlined
@@ -129,11 +123,11 @@ def downdate(covariance: Floats, gain: Floats, size: int, factor: float) -> None
 
 
 @inlined
-def _admit_inputs(model: Filter, encoder: InputEncoder) -> None:
+def _admit_inputs(model: Filter, kinds: NDArray[np.int8]) -> None:
     """Give new inputs their prior. Knots get none, which leaves them to the network."""
     state = model.state
-    for index in range(state.inputs, encoder.assigned.inputs):
-        kind = encoder.kinds[index]
+    for index in range(state.inputs, len(kinds)):
+        kind = kinds[index]
         model.places[index] = DIAGONAL
         if kind in (VALUE, CHANGE) and state.coupled < MOST_COUPLED:
             place = model.places[index] = state.coupled
@@ -142,7 +136,7 @@ def _admit_inputs(model: Filter, encoder: InputEncoder) -> None:
             state.coupled += 1
         elif kind != KNOT:
             model.variances[index] = state.prior
-    state.inputs = encoder.assigned.inputs
+    state.inputs = len(kinds)
 
 
 @inlined
@@ -156,10 +150,10 @@ def _project(model: Filter, example: Example) -> float:
         place, value = model.places[index], example.values[entry]
         if place != DIAGONAL:
             if covariance[place, place] < state.prior:
-                covariance[place, place] += state.drift
+                covariance[place, place] += state.process_noise
             add_multiple(gain, value, covariance[place], state.coupled)
         elif model.variances[index]:
-            model.variances[index] = min(model.variances[index] + state.drift, state.prior)
+            model.variances[index] = min(model.variances[index] + state.process_noise, state.prior)
             uncertainty += model.variances[index] * value**2
     for entry, index in enumerate(example.inputs):
         if model.places[index] != DIAGONAL:
@@ -168,13 +162,14 @@ def _project(model: Filter, example: Example) -> float:
 
 
 @routine
-def update_filter(model: Filter, encoder: InputEncoder, task: Record, example: Example) -> None:
-    _admit_inputs(model, encoder)
+def update(model: Filter, kinds: NDArray[np.int8], table: Record, example: Example) -> None:
+    """`kinds` are those of all the inputs that have been numbered."""
+    _admit_inputs(model, kinds)
     state, weights, slopes = model.state, model.weights, model.slopes
-    filter_outputs(weights, task, example, slopes)
-    curvature = linearize(state, task, example.label, slopes)
+    predict(weights, table, example, slopes)
+    curvature = linearize(state, table, example.label, slopes)
     damping = 1 / (1 + curvature * _project(model, example))
-    for output in range(task.outputs):
+    for output in range(table.outputs):
         for place in range(state.coupled):
             weights[output, model.members[place]] -= damping * slopes[output] * model.gain[place]
     downdate(model.covariance, model.gain, state.coupled, curvature * damping)
@@ -182,5 +177,5 @@ def update_filter(model: Filter, encoder: InputEncoder, task: Record, example: E
         gain = model.variances[index] * example.values[entry]
         if gain != 0:
             model.variances[index] -= curvature * damping * gain**2
-            for output in range(task.outputs):
+            for output in range(table.outputs):
                 weights[output, index] -= damping * slopes[output] * gain

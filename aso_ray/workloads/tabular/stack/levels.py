@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from aso_ray.kernels.compiled import Record, fields, inlined, record, routine
 from aso_ray.kernels.randomness import derive
-from aso_ray.workloads.tabular.pipeline.examples import Shelf, empty_shelf, example_at
+from aso_ray.workloads.tabular.pipeline.examples import ExampleStore, example_at
+from aso_ray.workloads.tabular.pipeline.pipeline import Capacity
 
 NO_LEVEL = 0
 BUCKETS = 2**14
@@ -47,7 +48,7 @@ LEVEL = fields(
     value=np.float64,
     feature=np.int32,
     next=np.int32,  # in its bucket
-    lessons=np.int64,
+    count=np.int64,
     miss=np.float32,  # the mean
     label=np.float32,  # the mean of the latest
 )
@@ -64,25 +65,20 @@ class Levels(NamedTuple):
     """Each level's own."""
     label_inputs: NDArray[np.int32]
     """Each feature's, for its level's mean label."""
-    visits: Shelf
-    """For each waiting row, its levels, and their mean misses when it arrived."""
+    pending: ExampleStore
+    """For each pending row, its levels, and their mean misses when it arrived."""
 
 
-def empty_levels(features: int, levels: int, seats: int, width: int) -> Levels:
+def empty_levels(capacity: Capacity, width: int) -> Levels:
     return Levels(
         record(USED, levels=1),
-        np.zeros(features, TRIAL),
+        np.zeros(capacity.features, TRIAL),
         np.zeros(BUCKETS, np.int32),
-        np.zeros(levels, LEVEL),
-        np.zeros(levels, np.int32),
-        np.zeros(features, np.int32),
-        empty_shelf(seats, width),
+        np.zeros(capacity.levels, LEVEL),
+        np.zeros(capacity.levels, np.int32),
+        np.zeros(capacity.features, np.int32),
+        ExampleStore.empty(capacity.pending, width),
     )
-
-
-@inlined
-def levels_needed(levels: Levels, features: int) -> int:
-    return min(levels.used.levels + features, MOST_LEVELS)
 
 
 @inlined
@@ -118,15 +114,15 @@ def level_of(levels: Levels, feature: int, count: int, value: float, learning: b
 
 
 @routine
-def weigh_levels(levels: Levels, seat: int, miss: float, label: float) -> None:
+def update(levels: Levels, pending_index: int, miss: float, label: float) -> None:
     """Do two successive misses differ as the earlier misses at their levels did? A bias or a
     spell of bad luck moves both alike, and passes no feature.
 
     `miss` has a sign, and `label` is standardised, or zero for a class.
     """
-    visits = example_at(levels.visits, seat)
-    for entry, index in enumerate(visits.inputs):
-        level, expected = levels.known[index], visits.values[entry]
+    seen = example_at(levels.pending, pending_index)
+    for entry, index in enumerate(seen.inputs):
+        level, expected = levels.known[index], seen.values[entry]
         trial = levels.trials[level.feature]
         if index != trial.last_level and expected != trial.last_expected:
             gap = miss - trial.last_miss
@@ -137,6 +133,6 @@ def weigh_levels(levels: Levels, seat: int, miss: float, label: float) -> None:
             clear = trial.agreement > STANDARD_ERRORS * math.sqrt(trial.power + 1)
             trial.nominal |= clear and trial.agreement > SMALLEST_SHARE * trial.total
         trial.last_level, trial.last_expected, trial.last_miss = index, expected, miss
-        level.lessons += 1
-        level.miss += (miss - level.miss) / level.lessons
-        level.label += (label - level.label) / min(level.lessons, LABEL_MEMORY)
+        level.count += 1
+        level.miss += (miss - level.miss) / level.count
+        level.label += (label - level.label) / min(level.count, LABEL_MEMORY)

@@ -11,11 +11,12 @@ import numpy as np
 from aso_ray.core.plan import Floats
 from aso_ray.kernels.compiled import Record, inlined, record, routine
 from aso_ray.kernels.simd import OCTET, aligned_zeros
+from aso_ray.workloads.tabular.pipeline.target import mix
 from aso_ray.workloads.tabular.stack.kalman import FILTER, add_multiple, downdate, linearize
 
-# The variance of the mixer's weights at first, and what they regain at each lesson.
+# The variance of the mixer's weights at first, and what they regain at each label.
 PRIOR = 0.03
-DRIFT = 5e-7
+PROCESS_NOISE = 5e-7
 
 
 class Mixer(NamedTuple):
@@ -38,12 +39,12 @@ def first_mixer(weights: tuple[float, ...], outputs: int) -> Mixer:
         aligned_zeros((OCTET,)),
         np.zeros(outputs),
     )
-    restart_mixer(mixer, weights)
+    restart(mixer, weights)
     return mixer
 
 
 @routine
-def restart_mixer(mixer: Mixer, weights: tuple[float, ...]) -> None:
+def restart(mixer: Mixer, weights: tuple[float, ...]) -> None:
     mixer.state.noise = 1.0
     for expert in range(len(weights)):
         mixer.weights[expert] = weights[expert]
@@ -59,26 +60,17 @@ def reopen(mixer: Mixer, lateness: int) -> None:
         mixer.covariance[expert, expert] += PRIOR / (1 + lateness) ** 2
 
 
-@inlined
-def mix(weights: Floats, task: Record, opinions: Floats, outputs: Floats) -> None:
-    for output in range(task.outputs):
-        total = 0.0
-        for expert in range(len(opinions)):
-            total += weights[expert] * opinions[expert, output]
-        outputs[output] = total
-
-
 @routine
-def update_mixer(mixer: Mixer, task: Record, opinions: Floats, label: float) -> None:
+def update(mixer: Mixer, table: Record, logits: Floats, label: float) -> None:
     """The curvature is taken as the gradient's outer product, as in an online Newton step."""
-    experts, gradient, gain = len(opinions), mixer.gradient, mixer.gain
-    mix(mixer.weights, task, opinions, mixer.slopes)
-    linearize(mixer.state, task, label, mixer.slopes)
+    experts, gradient, gain = len(logits), mixer.gradient, mixer.gain
+    mix(mixer.weights, table, logits, mixer.slopes)
+    linearize(mixer.state, table, label, mixer.slopes)
     for expert in range(experts):
         gradient[expert] = gain[expert] = 0.0
-        for output in range(task.outputs):
-            gradient[expert] += mixer.slopes[output] * opinions[expert, output]
-        mixer.covariance[expert, expert] += DRIFT
+        for output in range(table.outputs):
+            gradient[expert] += mixer.slopes[output] * logits[expert, output]
+        mixer.covariance[expert, expert] += PROCESS_NOISE
     for expert in range(experts):
         add_multiple(gain, gradient[expert], mixer.covariance[expert], experts)
     uncertainty = 0.0

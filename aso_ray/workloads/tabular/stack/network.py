@@ -7,10 +7,8 @@ import numpy as np
 from aso_ray.core.plan import Floats, Ints
 from aso_ray.kernels.compiled import inlined
 from aso_ray.kernels.simd import LANES, Tiles, zero_tiles
-from aso_ray.workloads.tabular.config import OdlConfig
-from aso_ray.workloads.tabular.networks.architecture import build_network
-from aso_ray.workloads.tabular.networks.layers import Layer
-from aso_ray.workloads.tabular.networks.network import Design, Network
+from aso_ray.workloads.tabular.networks import architecture
+from aso_ray.workloads.tabular.networks.layers import Design, Layer, Network
 from aso_ray.workloads.tabular.pipeline.pipeline import Capacity
 from aso_ray.workloads.tabular.stack.factors import EXAMPLES, LAYERS
 
@@ -23,20 +21,22 @@ class Passes(NamedTuple):
     activations: Tiles
     deltas: Tiles
     outputs: Floats
-    recalled: Ints
+    replayed: Ints
     """Where in the replay the passes after the first have their examples."""
 
 
 def stack_network(capacity: Capacity, seed: int) -> Network:
-    net = build_network(OdlConfig(layers=LAYERS, width=LANES), capacity, seed, input_spread=0.1)
+    layers = architecture.dense_layers(LAYERS, LANES)
+    model = architecture.Architecture(layers, beta=0.99, smoothing=0.2, input_spread=0.1)
+    net = architecture.build_network(model, capacity, seed)
     net.layers[0].end_input = 0  # Inputs are let in as they are learned from.
     return net
 
 
 def empty_passes(outputs: int) -> Passes:
     activations, deltas = zero_tiles(2, EXAMPLES, LAYERS)
-    recalled = np.zeros(EXAMPLES - 1, np.int64)
-    return Passes(activations, deltas, np.zeros((EXAMPLES, LAYERS, outputs)), recalled)
+    replayed = np.zeros(EXAMPLES - 1, np.int64)
+    return Passes(activations, deltas, np.zeros((EXAMPLES, LAYERS, outputs)), replayed)
 
 
 # Of the design and of the first layer, only the last field ever changes.

@@ -1,4 +1,4 @@
-"""A bounded memory of the latest lessons."""
+"""A bounded memory of the latest labelled rows."""
 
 from typing import NamedTuple
 
@@ -9,32 +9,30 @@ from aso_ray.kernels.compiled import Record, fields, inlined, record
 from aso_ray.kernels.simd import CACHE_LINE, prefetch
 from aso_ray.workloads.tabular.pipeline.examples import Example
 
-MOST_LESSONS = 16384
+MOST_ROWS = 16384
 FEWEST_ENTRIES = 2**15
 MOST_ENTRIES = 2**21
 
 CURSOR = fields(
     kept=np.int64,
-    oldest=np.int64,  # the first lesson that has not been overwritten
+    oldest=np.int64,  # the first row that has not been overwritten
     end=np.int64,  # how many entries have been used, over all turns of the circle
 )
-LESSON = fields(start=np.int64, length=np.int64, label=np.float64)
+ROW = fields(start=np.int64, length=np.int64, label=np.float64)
 
 
 class Replay(NamedTuple):
-    """Lessons lie end to end in a circle of entries, so wide rows are remembered for less long."""
+    """Rows lie end to end in a circle of entries, so wide rows are remembered for less long."""
 
     cursor: Record
-    lessons: np.ndarray
+    rows: np.ndarray
     inputs: NDArray[np.uint32]
     values: NDArray[np.float32]
 
 
 def empty_replay(entries: int) -> Replay:
-    lessons = np.zeros(MOST_LESSONS, LESSON)
-    return Replay(
-        record(CURSOR), lessons, np.zeros(entries, np.uint32), np.zeros(entries, np.float32)
-    )
+    inputs, values = np.zeros(entries, np.uint32), np.zeros(entries, np.float32)
+    return Replay(record(CURSOR), np.zeros(MOST_ROWS, ROW), inputs, values)
 
 
 def enlarged(replay: Replay, entries: int) -> Replay:
@@ -57,48 +55,44 @@ def keep(replay: Replay, example: Example) -> None:
     cursor, entries, size = replay.cursor, len(replay.inputs), len(example.inputs)
     if cursor.end % entries + size > entries:
         cursor.end += -cursor.end % entries
-    lesson = replay.lessons[cursor.kept % MOST_LESSONS]
-    lesson.start, lesson.length, lesson.label = cursor.end, size, example.label
-    kept = _example(replay, lesson)
+    row = replay.rows[cursor.kept % MOST_ROWS]
+    row.start, row.length, row.label = cursor.end, size, example.label
+    kept = example_in(replay, cursor.kept % MOST_ROWS)
     for entry in range(size):
         kept.inputs[entry], kept.values[entry] = example.inputs[entry], example.values[entry]
     cursor.end += size
     cursor.kept += 1
-    cursor.oldest = max(cursor.oldest, cursor.kept - MOST_LESSONS)
-    while replay.lessons[cursor.oldest % MOST_LESSONS].start < cursor.end - entries:
+    cursor.oldest = max(cursor.oldest, cursor.kept - MOST_ROWS)
+    while replay.rows[cursor.oldest % MOST_ROWS].start < cursor.end - entries:
         cursor.oldest += 1
 
 
 @inlined
 def choose(replay: Replay, reach: int, draw: float) -> int:
-    """The place of one of the last `reach` lessons. Squaring the uniform `draw` favours the recent
+    """The place of one of the last `reach` rows. Squaring the uniform `draw` favours the recent
     ones."""
     cursor = replay.cursor
     age = int(min(reach, cursor.kept - cursor.oldest) * draw**2)
-    return (cursor.kept - 1 - age) % MOST_LESSONS
+    return (cursor.kept - 1 - age) % MOST_ROWS
 
 
 @inlined
-def recall(replay: Replay, place: int) -> Example:
-    return _example(replay, replay.lessons[place])
+def example_in(replay: Replay, place: int) -> Example:
+    row = replay.rows[place]
+    start = row.start & (len(replay.inputs) - 1)  # The length is a power of two.
+    end = start + row.length
+    return Example(replay.inputs[start:end], replay.values[start:end], row.label)
 
 
 @inlined
-def fetch_place(replay: Replay, place: int) -> None:
-    """And the next one, to which a choice moves when one more lesson is kept."""
-    for offset in 0, 2 * replay.lessons.itemsize - 1:
-        prefetch(replay.lessons.ctypes.data + np.uintp(place * replay.lessons.itemsize + offset))
+def prefetch_row(replay: Replay, place: int) -> None:
+    """And the next one, to which a choice moves when one more row is kept."""
+    for offset in 0, 2 * replay.rows.itemsize - 1:
+        prefetch(replay.rows.ctypes.data + np.uintp(place * replay.rows.itemsize + offset))
 
 
 @inlined
-def fetch_example(example: Example) -> None:
+def prefetch_example(example: Example) -> None:
     for offset in range(0, example.inputs.itemsize * len(example.inputs) + CACHE_LINE, CACHE_LINE):
         prefetch(example.inputs.ctypes.data + np.uintp(offset))
         prefetch(example.values.ctypes.data + np.uintp(offset))
-
-
-@inlined
-def _example(replay: Replay, lesson: Record) -> Example:
-    start = lesson.start & (len(replay.inputs) - 1)  # The length is a power of two.
-    end = start + lesson.length
-    return Example(replay.inputs[start:end], replay.values[start:end], lesson.label)

@@ -1,13 +1,49 @@
 """The "current work" of Valkanas et al. (2024): a residual network on a set of features."""
 
+from typing import Literal, Self
+
+import numpy as np
 import torch
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from aso_ray.workloads.tabular.config import SetResnetConfig
+from aso_ray.workloads.tabular.config import MODELS
+from aso_ray.workloads.tabular.torch_learner import TorchModelConfig
 
 # Finite, so that attention over an empty subset gives numbers for the sum to ignore.
 IGNORED = -1e4
+
+
+@MODELS.register
+class SetResnetConfig(TorchModelConfig):
+    name: Literal["set_resnet"] = "set_resnet"
+    """A residual network on a row read as a set, in torch."""
+    blocks: PositiveInt = 2
+    """How many residual blocks follow the sum."""
+    width: PositiveInt = 64
+    """The length of the embeddings, and the units in each layer."""
+    attention_heads: NonNegativeInt = 0
+    """Heads of self-attention among a row's features; 0 for none. It must divide `width`."""
+    subsets: PositiveInt = 8
+    """A row becomes a batch of this many: itself, and random subsets of its features."""
+    keep: float = Field(0.8, gt=0, le=1)
+    """The chance that a subset keeps a feature."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.attention_heads and self.width % self.attention_heads:
+            raise ValueError("attention_heads must divide width")
+        return self
+
+    def build(self, features: int, outputs: int) -> nn.Module:
+        return SetResnet(self, features, outputs)
+
+    def augment(self, present: np.ndarray, key: int) -> np.ndarray:
+        """Each row whole, and subsets drawn from the power set of its features."""
+        kept = np.repeat(present[:, None], self.subsets, axis=1)
+        kept[:, 1:] &= np.random.default_rng(key).random(kept[:, 1:].shape) < self.keep
+        return kept
 
 
 class SetResnet(nn.Module):
@@ -33,8 +69,8 @@ class SetResnet(nn.Module):
         nn.init.zeros_(self.head.bias)
 
     def forward(self, features: Tensor, values: Tensor, kept: Tensor) -> Tensor:
-        """Raw outputs (rows, subsets, outputs), from `features` and `values` (rows, entries) and
-        the mask `kept` (rows, subsets, entries). A row's subsets share its φ."""
+        """`kept` may hold several subsets of each row, which share its φ."""
+        kept = kept.reshape(len(values), -1, values.shape[1])
         joined = torch.cat([values[..., None], self.embedding(features)], dim=-1)
         tokens = self.phi(joined)[:, None]
         if self.attention:
@@ -43,7 +79,7 @@ class SetResnet(nn.Module):
         hidden = (shares[..., None] * tokens).sum(dim=-2)
         for block in self.blocks:
             hidden = hidden + block(hidden)
-        return self.head(hidden)
+        return self.head(hidden).flatten(0, 1)
 
 
 class Attention(nn.Module):

@@ -1,1 +1,0 @@
-"""A residual network on a set of features, in torch."""
