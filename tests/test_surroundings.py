@@ -116,6 +116,6 @@ def test_a_kernel_is_compiled_again_when_a_module_that_it_calls_changes(install)
     )
     (first, misses), (second, hits) = run(code).split(), run(code).split()
     assert (second, misses, hits) == (first, "0", "1")
-    called = package / "randomness.py"
+    called = package / "kernels" / "randomness.py"
     called.write_text(called.read_text().replace("uint64(30)", "uint64(29)"))
     assert run(code).split()[0] != first

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ROOT = Path(__file__).parents[1]
+_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (aso_ray[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
