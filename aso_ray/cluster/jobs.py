@@ -22,7 +22,7 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 import aso_ray
-from aso_ray.cluster.startup import knock
+from aso_ray.cluster.startup import check_reachable
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.settings import without_any_secrets, without_secrets
 
@@ -69,7 +69,7 @@ def submit_job(address: str, module: str, order: dict[str, Any]) -> Job:
     """Run one of this package's modules on the head, in a folder where ORDER_FILE has `order`."""
     address = address if "://" in address else f"http://{address}"
     with _staged(order) as runtime_env, _explained(address):
-        knock(address)
+        check_reachable(address)
         client = JobSubmissionClient(address)
         command = f"python -u -m {module}"
         return Job(client, address, client.submit_job(entrypoint=command, runtime_env=runtime_env))

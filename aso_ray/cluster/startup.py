@@ -87,7 +87,7 @@ def live_nodes(ids: list[str] | None = None) -> list[Node]:
     return [Node(found.get("CPU", 0), found.get("GPU", 0)) for found in resources]
 
 
-def knock(url: str) -> None:
+def check_reachable(url: str) -> None:
     """Raise if nothing listens there. Ray itself retries a wrong address for many minutes."""
     parts = urlsplit(url)
     port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
@@ -121,7 +121,7 @@ def _start_private(scratch: Path) -> None:
 def _join(address: str) -> None:
     try:
         if address != "auto":
-            knock(f"//{address}")
+            check_reachable(f"//{address}")
         head = os.environ.get("RAY_ADDRESS", "") if address == "auto" else address
         with _on_loopback() if head.startswith(("127.0.0.1:", "localhost:")) else nullcontext():
             _init(address)
