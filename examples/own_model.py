@@ -15,7 +15,13 @@ def task():
     signal = torch.sin(time / 5) * (1 + time // 2000) + 0.05 * torch.randn(len(time))
     samples = [(window[:-1], window[-1:]) for window in signal.unfold(0, 9, 1)]
     model = nn.Sequential(nn.Linear(8, 32), nn.Tanh(), nn.Linear(32, 1))
-    return model, loss, samples
+    return {
+        "model": model,
+        "loss": loss,
+        "samples": samples[:-500],
+        "heldout": samples[-500:],
+        "metrics": {"absolute_error": absolute_error},
+    }
 
 
 def loss(model, batch):
@@ -23,9 +29,13 @@ def loss(model, batch):
     return nn.functional.mse_loss(model(history), target)
 
 
+def absolute_error(model, batch):
+    history, target = batch
+    return (model(history) - target).abs().mean()
+
+
 if __name__ == "__main__":
-    model, _, samples = task()
-    everything = torch.utils.data.default_collate(samples)
-    print(f"loss before: {loss(model, everything):.4f}")
-    aso_ray.fit(model, loss, samples, "runs/own-model", {"method.name": "aso_long"})
-    print(f"loss after: {loss(model, everything):.4f}")
+    summary = aso_ray.fit(**task(), out="runs/own-model", overrides={"method.name": "aso_long"})
+    print(f"held-out loss before: {summary['untrained_heldout_loss']:.4f}")
+    print(f"held-out loss after: {summary['heldout_loss']:.4f}")
+    print(f"a forecast misses by {summary['heldout_absolute_error']:.3f} on average")

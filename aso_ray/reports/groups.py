@@ -45,7 +45,12 @@ class Group:
 
     @property
     def reported(self) -> Reported:
-        return find_workload(self.settings.get("workload")).reported
+        fixed = find_workload(self.settings.get("workload")).reported
+        if fixed.prefix is None:
+            return fixed
+        own = [name for name in self.summaries[0] if name.startswith(fixed.prefix)]
+        curves = {f"eval/{name}": name for name in own} | dict(fixed.curves)
+        return fixed._replace(measures=(*fixed.measures, *own), curves=curves)
 
     @property
     def problem(self) -> str:

@@ -57,6 +57,8 @@ class Reported(NamedTuple):
     """For a curve, the prefix of the tags to draw beside it."""
     shares: Mapping[str, str] = {}
     """Groups of tags that add up to one, and the label of each one's axis."""
+    prefix: str | None = None
+    """Entries of the summary that start so are measures too, and their `eval/` tags curves."""
 
 
 # Given the samples that were just ingested and the count before them, their lines of CSV.

@@ -1,22 +1,26 @@
 """A replica of the user's own model and loss."""
 
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from aso_ray.core.learner import LearnerSetup
 from aso_ray.core.plan import NO_SLOT, Arrays, Ints, Updates
-from aso_ray.workloads.custom.samples import SampleForm
+from aso_ray.workloads.custom.figures import MOST_FIGURES, Figures, Metrics, measure, split_loss
+from aso_ray.workloads.custom.heldout import Batches, copied
+from aso_ray.workloads.custom.ragged import RaggedForm, map_arrays
+from aso_ray.workloads.custom.seeding import python_seeded
+from aso_ray.workloads.custom.stream import Form
 from aso_ray.workloads.custom.tensors import Loan, find_places
 from aso_ray.workloads.torch_learner import TorchLearner, overwrite, saved_tensors
 from aso_ray.workloads.torch_state import usable_device
 
-Loss = Callable[[Any, Any], Tensor]
+Loss = Callable[[Any, Any], Tensor | Mapping[str, Any]]
 # In a learner's state, the tensors that the model's state dict lacks.
 HELD = "held."
 CEILING_FACTOR = 1e4
@@ -31,11 +35,13 @@ class CustomLearner(TorchLearner):
         model: nn.Module,
         loss: Loss,
         start: dict[str, Tensor],
-        form: SampleForm,
+        form: Form,
+        metrics: Metrics,
         setup: LearnerSetup,
     ) -> None:
-        self._criterion, self._form = loss, form
+        self._criterion, self._form, self._metrics = loss, form, metrics
         self._buffer = np.zeros(setup.slots, form.dtype)
+        self._untrained = True
         self._loan = Loan(model, loss)
         with ExitStack() as undo:
             undo.callback(self._loan.give_back)
@@ -48,7 +54,10 @@ class CustomLearner(TorchLearner):
             self._undo = undo.pop_all()
         self._given = [part.to("cpu", copy=True) for part in (self.weights, *self.statistics)]
         # The largest gradient so far, and how many outliers have just come in a row.
-        self._outliers = self.weights.new_zeros(2)
+        # They share a tensor with the figures, since each tensor costs a broadcast.
+        self._notes = self.weights.new_zeros(2 + MOST_FIGURES)
+        self._outliers, self._figures = self._notes[:2], Figures(self._notes[2:])
+        self.touched.append(self._figures.values)  # so only a kept step's last batch shows
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -56,7 +65,7 @@ class CustomLearner(TorchLearner):
             yield
 
     def ingest(self, samples: np.ndarray, store: Ints) -> None:
-        kept = store != NO_SLOT
+        self._untrained, kept = False, store != NO_SLOT
         self._buffer[store[kept]] = samples[kept]
 
     def batch(self, slots: Ints, key: int) -> np.ndarray:
@@ -65,7 +74,39 @@ class CustomLearner(TorchLearner):
 
     @torch.enable_grad()  # also when it is scored, since a loss may take gradients itself
     def loss(self, batch: np.ndarray) -> Tensor:
-        return self._criterion(self.model, self._form.unpack(batch, self.to_device)).mean()
+        if isinstance(self._form, RaggedForm):  # within the pass, so that its draws are seeded
+            inputs = map_arrays(self._place, self._form.unpack(batch))
+        else:
+            inputs = self._form.unpack(batch, self.to_device)
+        loss, others = split_loss(self._criterion(self.model, inputs))
+        self._figures.note(others)
+        return loss
+
+    def is_untrained(self) -> bool:
+        return self._untrained
+
+    def gauges(self) -> dict[str, float]:
+        return super().gauges() | self._figures.curves()
+
+    def evaluate(self, batches: Batches) -> dict[str, float]:
+        """The held-out means of the loss's entries and of the metrics. Changes nothing."""
+        before = [part.clone() for part in self.touched]
+
+        def call(function: Callable[[Any, Any], Any], batch: Any, key: int) -> Any:
+            with self._pass(key), self.autocast():
+                result = copied(function(self.model, map_arrays(self._place, copied(batch))))
+            overwrite(self.touched, before)
+            return result
+
+        with ExitStack() as undo:
+            undo.callback(overwrite, self.touched, before)
+            undo.callback(self._loan.rejoin)  # a pass that fails has not
+            undo.callback(self.model.zero_grad)
+            undo.enter_context(_in_eval_mode(self.model, self._criterion))
+            loan = Loan(nn.Module(), dict(self._metrics))
+            undo.callback(loan.give_back)
+            loan.move_to(self.device)
+            return measure(call, self._criterion, self._metrics, batches)
 
     def loss_ceiling(self, updates: Updates, index: int) -> float:
         """A user's loss has no known unit, so it is held against the model as it was given."""
@@ -77,7 +118,7 @@ class CustomLearner(TorchLearner):
         return loss + CEILING_FACTOR * abs(loss)
 
     def stepped_state(self) -> list[Any]:
-        return [*super().stepped_state(), self._outliers]
+        return [*super().stepped_state(), self._notes]
 
     def state(self) -> Arrays:
         saved = {tensor.data_ptr() for tensor in saved_tensors(self.model).values()}
@@ -90,6 +131,7 @@ class CustomLearner(TorchLearner):
 
     def load_state(self, state: Arrays) -> None:
         super().load_state(state)
+        self._untrained = False
         load_held(self.model, self._criterion, state)
         self._outliers.copy_(torch.as_tensor(state.get("outliers", 0)))
 
@@ -99,11 +141,23 @@ class CustomLearner(TorchLearner):
         load_held(self.model, None, state)
 
     def read_slots(self, slots: Ints) -> Arrays:
-        return {name: self._buffer[name][slots] for name in self._form.dtype.names or ()}
+        return self._form.to_arrays(self._buffer[slots])
 
     def write_slots(self, slots: Ints, contents: Arrays) -> None:
-        for name, values in contents.items():
-            self._buffer[name][slots] = values
+        self._buffer[slots] = self._form.from_arrays(contents)
+
+    def _place(self, part: Any) -> Any:
+        """A part of a collated batch, on the device and with floats like the weights'."""
+        if isinstance(part, np.ndarray):
+            if part.dtype.kind not in "biufc":
+                return part
+            part = torch.from_numpy(part.copy())
+        options: dict[str, Any] = {}
+        if isinstance(part, Tensor | PackedSequence):
+            floats = part.data.is_floating_point()
+            options["dtype"] = self.weights.dtype if floats else part.data.dtype
+            options["non_blocking"] = self.device.type == "cuda"
+        return part.to(self.device, **options)
 
     def _descend(self) -> None:
         """One wild sample must not ruin the model, so a gradient far above all before it is cut
@@ -119,14 +173,24 @@ class CustomLearner(TorchLearner):
     @contextmanager
     def _pass(self, key: int) -> Iterator[None]:
         """A user's loss may also draw from NumPy's generator, or Python's."""
-        with ExitStack() as stack:
-            stack.callback(random.setstate, random.getstate())
-            stack.callback(np.random.set_state, np.random.get_state())
-            stack.enter_context(super()._pass(key))
-            random.seed(key)
-            np.random.seed(key % 2**32)
+        with super()._pass(key), python_seeded(key):
             yield
         self._loan.rejoin()
+
+
+@contextmanager
+def _in_eval_mode(*holders: Any) -> Iterator[None]:
+    roots = [holder for holder in holders if isinstance(holder, nn.Module)]
+    modes = {module: module.training for root in roots for module in root.modules()}
+    try:
+        for root in roots:
+            root.eval()
+        yield
+    finally:
+        for root in roots:
+            root.train(modes[root])  # a module may do more there than set its flag
+        for module, training in modes.items():
+            module.training = training
 
 
 def load_held(model: nn.Module, loss: Loss | None, state: Arrays) -> None:
