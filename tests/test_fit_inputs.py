@@ -3,6 +3,7 @@
 import copy
 import random
 from collections import namedtuple
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +11,21 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
-from torch.nn.utils.rnn import pack_sequence
+from torch.nn.utils.rnn import pack_sequence, pad_sequence
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 import aso_ray
 from aso_ray import InputError
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.plan import Updates
+from aso_ray.core.rules import Rule
 from aso_ray.store.checkpoints import CheckpointReader
 from aso_ray.store.metrics import read_metrics
+from aso_ray.workloads.custom.learner import CustomLearner
 from aso_ray.workloads.custom.ragged import RaggedForm
 from tests.runs.test_checkpoints import rewind
 from tests.support import train, untimed_metrics
+from tests.test_other_device import OneDevice
 
 CPU = {"cluster.gpus_per_actor": 0, "cluster.threads": 1, "batch_size": 8, "optim.rate": 0.05}
 SGD = CPU | {"method.name": "sgd"}
@@ -255,6 +261,27 @@ def test_one_long_sequence_takes_room_only_while_it_is_held(tmp_path):
     reader = CheckpointReader(tmp_path / "checkpoints")
     reader.load()
     assert 0 < sum(contents["bytes"].nbytes for _, contents in reader.buffer()) < 500 * 2 * 4
+
+
+def test_a_collated_step_with_figures_stays_on_its_device_and_waits_once(monkeypatch):
+    def padded(samples):
+        steps, labels = zip(*samples, strict=True)
+        return pad_sequence(steps).sum(0), np.array(labels)
+
+    reads, move, form = [], torch.Tensor.to, RaggedForm(padded)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append(tensor) or [0.0, 0.0])
+    # Nothing can be copied off the meta device.
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda t, *a, **k: t if "cpu" in a else move(t, *a, **k)
+    )
+    model, setup = nn.Linear(2, 2, device="meta"), LearnerSetup(Rule(0.1), 8, "meta")
+    learner = CustomLearner(model, with_parts, {}, form, {}, setup)
+    with OneDevice() as trace:
+        learner.ingest(form.pack([*map(form.keep, sequences(8))]), np.arange(8))
+        learner.attempt(Updates.plain(np.arange(8)[None], np.array([1])), 0, None)
+    assert len(reads) == 1
+    assert trace.seen >= {"addmm", "fill_"}
 
 
 @dataclass(frozen=True)
