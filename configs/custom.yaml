@@ -5,3 +5,5 @@ batch_size: 32
 method: {name: aso_long}
 optim: {momentum: 0.9}
 cluster: {actors: 0}  # the size of the model is unknown, so actors are asked for
+when:
+  method.name=aso_long: {optim.rate: auto}

@@ -11,3 +11,4 @@ when:
   method.name=sgd,orthogonal: {optim.rate: 0.003}
   method.name=adagrad,mag: {optim.rate: 0.1}
   loss.name=barlow_twins: {optim.rate: 0.003}
+  method.name=aso_long: {optim.rate: auto}

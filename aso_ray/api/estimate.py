@@ -5,12 +5,11 @@ import time
 from contextlib import closing
 from typing import Any
 
-from aso_ray.cluster.placement import place
 from aso_ray.config import Config
 from aso_ray.core.errors import InputError
 from aso_ray.training.intake import Intake
 from aso_ray.training.loop import Goal, train
-from aso_ray.training.runner import build_method, build_workload, learner_setup, with_parent
+from aso_ray.training.runner import build_method, build_workload, placed, with_parent
 from aso_ray.training.session import expected_length, too_short
 from aso_ray.training.signals import Stop
 
@@ -22,13 +21,12 @@ def dry_run(config: Config) -> dict[str, Any]:
     """The stream's length, the buffer's size, and the training time on the run's own actors."""
     config, parent = with_parent(config)
     workload = build_workload(config, parent)
-    method = build_method(config, workload)
-    setup = learner_setup(config, workload, method)
     with (
         closing(workload.open_stream()) as stream,
-        place(config.training.cluster, workload, setup, method) as spawn,
+        placed(config, workload, fresh=True) as (config, spawn),
         spawn(False) as population,
     ):
+        method = build_method(config, workload)
         length = expected_length(config, stream)
         stop = Stop()
         intake = Intake(stream, config.task.max_samples, 0, stop)

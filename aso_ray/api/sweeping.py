@@ -14,7 +14,7 @@ from aso_ray.cluster.layout import Node, choose_layout
 from aso_ray.cluster.startup import connect, live_nodes
 from aso_ray.cluster.tasks import RunTask, run_side_by_side, usable_nodes
 from aso_ray.config import Config, load_config
-from aso_ray.config.comparing import difference, inherit
+from aso_ray.config.comparing import difference, inherit, settle
 from aso_ray.config.grid import Point, load_grid
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.settings import PLACEMENT_KEYS, local_path, without_secrets
@@ -112,7 +112,8 @@ def _is_run_of(point: Point, saved: Config) -> bool:
     def matters(key: str) -> bool:
         return key in point.choices or not key.startswith(PLACEMENT_KEYS)
 
-    return difference(saved, inherit(point.config, saved), matters) is None
+    config = inherit(point.config, saved)
+    return difference(saved, settle(config, saved, point.choices), matters) is None
 
 
 def _folder_name(choices: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import ray
 
 from aso_ray.core.learner import Learner, LearnerSetup, Team
-from aso_ray.core.plan import Chain, Contest, Samples, best_of
+from aso_ray.core.plan import Chain, Contest, Round, Samples, best_of
 from aso_ray.core.population import Outcome, Replica
 
 if TYPE_CHECKING:
@@ -50,23 +50,19 @@ class ReplicaActor:
         self.rank, self.size = rank, size
         self._team = Team(rank, size, broadcast)
 
-    def follow(self, samples: Samples, chain: Chain) -> Outcome:
-        # Only in a chain do all actors take the same steps.
-        self.replica.learner.team = self._team
-        self._may_differ |= len(chain.arrived) > 0
-        return self.replica.follow(*_writable((samples, chain)))()
+    def follow(self, samples: Samples, plan: Chain | Round) -> Outcome:
+        if isinstance(plan, Chain):
+            self._may_differ |= len(plan.arrived) > 0
+        else:
+            self._agree()
+        return self.replica.follow(*_writable((samples, plan)), self._team)()
 
     def attempt(self, samples: Samples, contest: Contest) -> Outcome:
-        self.replica.learner.team = None
-        if self._may_differ and self._team is not None:
-            # The same steps need not give the same bits, on a GPU or on unlike CPUs. The first
-            # actor's count, since it alone is asked for losses and checkpoints.
-            self._team.broadcast(self.replica.learner.stepped_state(), 0)
-        self._may_differ = False
+        self._agree()
         share = range(self.rank, len(contest.kappas), self.size)
         outcome = self.replica.attempt(*_writable((samples, contest)), share)
         # This one's best may win, and its gauges then spare the driver a call.
-        best = best_of(outcome.scores.tolist())
+        best = best_of(outcome.scores)
         self.replica.adopt(None if best is None else share[best])
         return outcome._replace(gauges=self.replica.learner.gauges())
 
@@ -77,6 +73,13 @@ class ReplicaActor:
 
     def call_learner(self, method: str, *arguments: Any) -> Any:
         return getattr(self.replica.learner, method)(*_writable(arguments))
+
+    def _agree(self) -> None:
+        """The same steps need not give the same bits, on a GPU or on unlike CPUs. The first actor's
+        count, since it alone is asked for a chain's losses and for checkpoints."""
+        if self._may_differ and self._team is not None:
+            self._team.broadcast(self.replica.learner.stepped_state(), 0)
+        self._may_differ = False
 
 
 def _writable(value: T) -> T:

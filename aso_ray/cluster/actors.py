@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -17,7 +17,7 @@ from aso_ray.cluster.layout import ClusterConfig, Layout, no_room
 from aso_ray.cluster.startup import live_nodes
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.learner import Learner, LearnerSetup
-from aso_ray.core.plan import Chain, Contest, Samples, best_of
+from aso_ray.core.plan import Chain, Contest, Floats, Round, Samples, best_of
 from aso_ray.core.population import Later, Outcome, ReplicaLost
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,12 @@ START_SECONDS = 900
 FEWER_WAIT_SECONDS = 3
 # Above this, a block goes into the object store once rather than with each actor's call.
 SHARED_BYTES = 100_000
+
+
+def _dealt_back(shares: Sequence[Floats]) -> Floats:
+    """In their first order, the items that were dealt out to the actors in turn."""
+    count, size = sum(map(len, shares)), len(shares)
+    return np.array([shares[place % size][place // size] for place in range(count)])
 
 
 class _StandIn:
@@ -40,7 +46,7 @@ class _StandIn:
 
 
 class ActorPopulation:
-    """Candidate i goes to actor i mod n, so the number of actors changes only the time."""
+    """Candidate or lane i goes to actor i mod n, so the number of actors changes only the time."""
 
     remote = True
 
@@ -88,21 +94,27 @@ class ActorPopulation:
         if self._group is not None:
             remove_placement_group(self._group)
 
-    def follow(self, samples: Samples, chain: Chain) -> Later[Outcome]:
-        # Every replica takes the same steps, so none has to wait for the result.
+    def follow(self, samples: Samples, plan: Chain | Round) -> Later[Outcome]:
+        # There is nothing to choose, so the driver need not wait for the result.
         block = self._share(samples)
-        outcomes = self._later([actor.follow.remote(block, chain) for actor in self._actors])
-        return lambda: outcomes()[0]
+        later = self._later([actor.follow.remote(block, plan) for actor in self._actors])
+
+        def outcome() -> Outcome:
+            shares = later()
+            whole = shares[0]._replace(seconds=[share.seconds[0] for share in shares])
+            if isinstance(plan, Chain):
+                return whole
+            return whole._replace(losses=_dealt_back([share.losses for share in shares]))
+
+        return outcome
 
     def attempt(self, samples: Samples, contest: Contest) -> Outcome:
         block = self._share(samples)
         shares = self._gather([actor.attempt.remote(block, contest) for actor in self._actors])
-        losses, scores = np.empty((2, len(contest.kappas)))
-        for rank, share in enumerate(shares):
-            losses[rank :: len(shares)] = share.losses
-            scores[rank :: len(shares)] = share.scores
-        gauges = shares[(best_of(scores.tolist()) or 0) % len(shares)].gauges
-        return Outcome(losses, scores, max(share.seconds for share in shares), gauges)
+        losses, scores, seconds, gauges = zip(*shares, strict=True)
+        every = _dealt_back(scores)
+        winners = gauges[(best_of(every) or 0) % len(shares)]
+        return Outcome(_dealt_back(losses), every, [each for [each] in seconds], winners)
 
     def adopt(self, winner: int | None) -> None:
         # Not waited for: an actor takes its calls in order, and the driver has work of its own.

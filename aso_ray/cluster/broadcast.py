@@ -61,6 +61,10 @@ def broadcast(state: list[Any], source: int) -> None:
     try:
         for part in state:
             if 0 not in part.shape:
-                dist.broadcast(torch.as_tensor(part), source)
+                tensor = torch.as_tensor(part)
+                sent = tensor.cuda() if dist.get_backend() == "nccl" else tensor
+                dist.broadcast(sent, source)
+                if sent is not tensor:
+                    tensor.copy_(sent)
     except RuntimeError as error:
         raise ReplicaLost(f"an actor dropped out of the broadcast: {error}") from error

@@ -24,18 +24,22 @@ log = logging.getLogger(__name__)
 
 # Builds fresh replicas. Its argument says that they replace lost ones, and so may be fewer.
 Spawn = Callable[[bool], AbstractContextManager[Population]]
+# How many replicas there will be, and what builds them.
+Placed = tuple[int, Spawn]
+# The method as it would be on so many actors.
+MethodOn = Callable[[int], Method]
 
 
 @contextmanager
 def place(
-    config: ClusterConfig, workload: Workload, setup: LearnerSetup, method: Method
-) -> Iterator[Spawn]:
+    config: ClusterConfig, workload: Workload, setup: LearnerSetup, method_on: MethodOn
+) -> Iterator[Placed]:
     if config.actors == 0 or (config.actors == "auto" and workload.tiny):
         placed = _in_process(config, workload, setup)
     else:
-        placed = _on_ray(config, workload, setup, method)
-    with freed_memory_returned(), placed as spawn:
-        yield spawn
+        placed = _on_ray(config, workload, setup, method_on)
+    with freed_memory_returned(), placed as result:
+        yield result
 
 
 def saved_run_layout(config: ClusterConfig, uses_gpu: bool) -> Layout:
@@ -58,7 +62,7 @@ def local_layout(config: ClusterConfig, uses_gpu: bool) -> Layout:
 
 
 @contextmanager
-def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) -> Iterator[Spawn]:
+def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) -> Iterator[Placed]:
     layout = local_layout(config, workload.uses_gpu)
 
     @contextmanager
@@ -69,24 +73,27 @@ def _in_process(config: ClusterConfig, workload: Workload, setup: LearnerSetup) 
             replica.warm_up()
             yield replica
 
-    yield spawn
+    yield 1, spawn
 
 
 @contextmanager
 def _on_ray(
-    config: ClusterConfig, workload: Workload, setup: LearnerSetup, method: Method
-) -> Iterator[Spawn]:
+    config: ClusterConfig, workload: Workload, setup: LearnerSetup, method_on: MethodOn
+) -> Iterator[Placed]:
     from aso_ray.cluster.actors import ActorPopulation
     from aso_ray.cluster.startup import connect, live_nodes
 
     with connect(config.address) as private:
         nodes = live_nodes()
-        layout = choose_layout(config, nodes, method.usual_width, workload.uses_gpu)
+        # On CPUs, threads share a step without changing it. GPUs cannot, so each gets a replica.
+        alone = choose_layout(config, nodes, 1, workload.uses_gpu)
+        offered = max(alone.room_in(nodes), 1) if alone.gpus else 1
+        layout = choose_layout(config, nodes, method_on(offered).usual_width, workload.uses_gpu)
         if private:  # a joined cluster may still grow
             _require_room(layout, nodes)
-        if layout.actors > method.width:
-            log.info("No step has work for more than %s", count(method.width, "actor"))
-            layout = layout._replace(actors=method.width)
+        if layout.actors > (width := method_on(layout.actors).width):
+            log.info("No step has work for more than %s", count(width, "actor"))
+            layout = layout._replace(actors=width)
         if private and not layout.gpus:
             require_memory(setup.slots, workload.sample_bytes, layout.actors)
         log.info("Ray has %s. Using %s%s", describe_nodes(nodes), layout, _idle(layout, nodes))
@@ -98,7 +105,7 @@ def _on_ray(
                 population.start(layout, workload.learner_factory(), placed, replacing)
                 yield population
 
-        yield spawn
+        yield layout.actors, spawn
 
 
 def _require_room(layout: Layout, nodes: list[Node]) -> None:

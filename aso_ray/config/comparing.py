@@ -3,7 +3,7 @@
 Both have been through today's schema, so a key that was added since counts as its default.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from aso_ray.config.schema import Config
@@ -25,6 +25,18 @@ def inherit(config: Config, earlier: Config) -> Config:
     )
 
 
+def settle(config: Config, saved: Config, chosen: Container[str] = ()) -> Config:
+    """Where a config leaves its rate or its replicas to the run, a saved run keeps its own. Keys
+    that were `chosen` among others stay as they are."""
+    given, old = config.to_dict(), saved.to_dict()
+    settled = {}
+    if given["optim"]["rate"] == "auto" != old["optim"]["rate"] and "optim.rate" not in chosen:
+        settled |= flatten({"optim": old["optim"]})
+    if given["method"].get("replicas", 0) is None:
+        settled["method.replicas"] = old["method"].get("replicas")
+    return resolve(given, settled)
+
+
 def difference(saved: Config, given: Config, matters: Callable[[str], bool]) -> str | None:
     """The first key that matters and differs, in words. A section's name comes before its keys."""
     old, new = flatten(saved.to_dict()), flatten(given.to_dict())
@@ -37,8 +49,8 @@ def difference(saved: Config, given: Config, matters: Callable[[str], bool]) -> 
 
 def require_resumable(saved: Config, given: Config, folder: Path) -> None:
     """Data may have moved or grown: the stream tells what it has seen from what is new."""
-    free = *PLACEMENT_KEYS, "max_samples", *find_workload(saved.task.workload).mendable_keys
-
+    mendable = find_workload(saved.task.workload).mendable_keys
+    free = *PLACEMENT_KEYS, "max_samples", "optim.average", *mendable
     old, new = flatten(saved.to_dict()), flatten(given.to_dict())
 
     def matters(key: str) -> bool:

@@ -24,6 +24,10 @@ class LearnerSetup(NamedTuple):
     threads: int = 1
     bf16: bool = False
     """Whether the passes on a GPU run in it."""
+    auto_rate: bool = False
+    """The learner finds the rate's scale, and the plans' gains are multiples of that."""
+    average_steps: float = 0
+    """The result is an average of the weights over at most so many steps; 0 for the last ones."""
 
 
 class Team(NamedTuple):
@@ -43,6 +47,8 @@ class Learner(ABC):
 
     team: Team | None = None
     """Where set, `step` may share the batches of one update out among the team."""
+    gain: float = 1.0
+    """Multiplies the learning rate. Only a workload that is `raceable` gets any but 1."""
 
     @abstractmethod
     def ingest(self, samples: Samples, store: Ints) -> None:
@@ -62,6 +68,10 @@ class Learner(ABC):
         """Step, then score: the loss before and after. The caller undoes a loser."""
         loss = self.step(updates, index)
         return loss, self.score(updates, index) if judge is None else self.score(judge, 0)
+
+    def judge(self, judge: Updates) -> Floats:
+        """The `score` of each update, under the weights that would be the run's result."""
+        return np.array([self.score(judge, index) for index in range(len(judge.keys))])
 
     def loss_ceiling(self, updates: Updates, index: int) -> float:
         """A loss that only diverged weights would have on that update. Changes nothing."""
@@ -86,6 +96,14 @@ class Learner(ABC):
         They are copied to undo a loser, and overwritten to adopt a winner. Only `ingest` may
         resize them.
         """
+
+    def base_rate(self) -> float:
+        """The learning rate at a gain of 1."""
+        raise NotImplementedError
+
+    def averaged_state(self) -> list[Any]:
+        """The leading parts of `stepped_state`, which a round averages. The rest are lane 0's."""
+        raise NotImplementedError
 
     @abstractmethod
     def state(self) -> Arrays:

@@ -58,6 +58,8 @@ class Chain(NamedTuple):
     """How many of the new samples are ingested before each update. The rest follow the last."""
     kappas: Ints
     """Each update's drop rate, for the record."""
+    gain: float = 1.0
+    """Multiplies the learning rate."""
 
     @classmethod
     def without_steps(cls, store: Ints) -> "Chain":
@@ -66,22 +68,46 @@ class Chain(NamedTuple):
 
 
 class Contest(NamedTuple):
-    """One step: the new samples are ingested, each update is tried, and one is kept."""
+    """The new samples are ingested, each candidate steps from the same state, and one is kept.
+
+    In ASO a candidate is one update. In a race it is several, at a learning rate of its own.
+    """
 
     store: Ints
     updates: Updates
     kappas: Ints
+    """One for each candidate."""
     judge: Updates | None = None
-    """One update whose batch scores every candidate. Without it, each is scored on its own."""
+    """Its batches score every candidate. Without it, each is scored on its own."""
+    gains: Floats | None = None
+    """Each candidate's multiple of the learning rate."""
+
+    @property
+    def steps(self) -> int:
+        """How many updates each candidate has."""
+        return len(self.updates.keys) // len(self.kappas)
 
 
-Plan = Chain | Contest
+class Round(NamedTuple):
+    """The new samples are ingested, each lane takes its share of the updates from the same state,
+    and their weights are averaged: local SGD (Stich, 2019)."""
+
+    store: Ints
+    updates: Updates
+    kappas: Ints
+    """One for each update."""
+    lanes: int
+    gain: float
 
 
-def best_of(scores: Iterable[float]) -> int | None:
-    """The place of the lowest finite score, and the first of equals."""
+Plan = Chain | Contest | Round
+
+
+def best_of(scores: Iterable[float | Floats]) -> int | None:
+    """The place of the lowest finite score, or sum of scores, and the first of equals."""
     best, lowest = None, math.inf
-    for place, score in enumerate(scores):
+    for place, each in enumerate(scores):
+        score = each if isinstance(each, float) else sum(each.tolist())
         if -math.inf < score < lowest:
             best, lowest = place, score
     return best

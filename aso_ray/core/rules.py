@@ -7,7 +7,14 @@ three. It never branches on a value, which would make the host wait for a GPU.
 from typing import Any, Literal, NamedTuple
 
 from numba.extending import register_jitable
-from pydantic import Field, PositiveFloat
+from pydantic import (
+    Field,
+    PositiveFloat,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from aso_ray.core.settings import Settings
 
@@ -22,9 +29,12 @@ TREND_DECAY = 0.9
 
 class OptimConfig(Settings):
     name: Literal["sgd", "adamw"] = "sgd"
-    """The update rule."""
-    rate: PositiveFloat | None = None
-    """Learning rate. Under `adagrad` and `mag` it multiplies their step size, and is 1 if unset."""
+    """The update rule. Under `optim.rate=auto` the default is `adamw`."""
+    rate: PositiveFloat | Literal["auto"] | None = None
+    """Learning rate. With `auto`, `aso_long` finds it by races. Under `adagrad` and `mag` it
+    multiplies their step size, and is 1 if unset."""
+    average: bool | None = None
+    """The result is an average of the weights, and not the last ones. Unset: under `auto`."""
     momentum: float | None = Field(None, ge=0, lt=1)
     """Momentum of `sgd` (0 if unset), or the first decay of `adamw` (0.9)."""
     weight_decay: float = Field(0.0, ge=0)
@@ -32,11 +42,29 @@ class OptimConfig(Settings):
     radius: PositiveFloat | None = None
     """Project the weights onto the ball of this radius after each step."""
 
+    @field_validator("rate", mode="wrap")
+    @classmethod
+    def _one_message(cls, rate: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(rate)
+        except ValidationError:
+            raise ValueError(f"expected auto or a number greater than 0, not {rate!r}") from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_auto(cls, section: Any) -> Any:
+        if not isinstance(section, dict) or section.get("rate") != "auto":
+            return section
+        if section.get("average") is False:
+            raise ValueError("optim.rate=auto needs the average. For the last weights, give a rate")
+        return {"name": "adamw"} | section
+
     def rule(self, default_rate: float, adagrad: bool, orthogonal: bool = False) -> "Rule":
         adam = self.name == "adamw"
         default_momentum = 0.9 if adam else 0.0
+        given = None if self.rate == "auto" else self.rate
         return Rule(
-            rate=self.rate or (1.0 if adagrad else default_rate),
+            rate=given or (1.0 if adagrad else default_rate),
             momentum=default_momentum if self.momentum is None else self.momentum,
             weight_decay=self.weight_decay,
             radius=self.radius or 0.0,
@@ -64,8 +92,8 @@ class Rule(NamedTuple):
 
     @property
     def piecewise(self) -> bool:
-        """Whether `descend` may be called on the pieces of a vector in turn."""
-        return not (self.adam or self.adagrad or self.orthogonal or self.radius)
+        """Whether `descend` may be called on the pieces of a vector, each with the same `totals`."""
+        return not (self.adagrad or self.orthogonal or self.radius)
 
 
 @register_jitable

@@ -1,8 +1,9 @@
 """What every method offers: it takes samples in, proposes a plan, and observes the scores."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class MethodSetup(NamedTuple):
     """The fewest samples that have a loss."""
     plain_steps: bool = True
     """The optimiser has no momentum, so a batch's weight scales its step and nothing else."""
+    auto_rate: bool = False
 
 
 class MethodConfig(Settings):
@@ -27,6 +29,10 @@ class MethodConfig(Settings):
 
     @abstractmethod
     def build(self, setup: MethodSetup) -> "Method": ...
+
+    def shared_among(self, actors: int) -> Self:
+        """With what it leaves to the number of actors filled in, at the start of a run."""
+        return self
 
 
 METHODS: Registry[MethodConfig] = Registry("aso_ray.methods")
@@ -44,6 +50,12 @@ class Method(ABC):
     """It steps by AdaGrad's step size."""
     orthogonal = False
     """It steps orthogonally to its recent gradients."""
+    replicas = 1
+    """How many copies of the model share its steps."""
+    races = False
+    """It finds the learning rate, where the setup asks for that."""
+    average_steps = math.inf
+    """The most steps that an average of the weights should cover."""
     shuffled = False
     """It reads the stream in random order."""
 
@@ -59,6 +71,11 @@ class Method(ABC):
     def held(self) -> int:
         """The most samples that the buffer has held."""
         return min(self.seen, self.slots)
+
+    @property
+    def gain(self) -> float:
+        """The multiple of the learning rate at which it now steps."""
+        return 1.0
 
     def intake(self, samples: int, steps: int) -> int:
         """How many samples the next plan wants: whole steps, until either bound is reached."""

@@ -19,7 +19,7 @@ class Goal(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One turn of the loop: a contest, or a chain of steps that may still be running."""
+    """One turn of the loop: a contest, or steps that may still be running."""
 
     plan: Plan
     outcome: Later[Outcome]
@@ -48,11 +48,11 @@ def train(
             # Step from the same weights on each batch, and score each result.
             outcome = population.attempt(samples, plan)
             # Keep the weights with the lowest loss, on every replica.
-            winner = best_of(outcome.scores.tolist())
+            winner = best_of(outcome.scores)
             population.adopt(winner)
             # Centre the window on the winner's κ.
             method.observe(plan, outcome.scores, winner)
             yield samples, Step(plan, outcome.itself, winner, *seconds)
         else:
-            # With nothing to choose, every replica takes the same steps.
+            # With nothing to choose, the replicas repeat the steps or share them out.
             yield samples, Step(plan, population.follow(samples, plan), None, *seconds)

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from aso_ray.cluster.placement import place
+from aso_ray.cluster.placement import Spawn, place
 from aso_ray.config import Config, load_config
-from aso_ray.config.comparing import inherit, require_resumable
+from aso_ray.config.comparing import inherit, require_resumable, settle
 from aso_ray.config.sources import Overrides
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.files import DISK_FULL
@@ -56,7 +57,7 @@ def run(
             )
         if not fresh:
             earlier = load_config(folder.config)
-            config = inherit(config, earlier)
+            config = settle(inherit(config, earlier), earlier)
             require_resumable(earlier, config, folder.path)
         saved, parent = CheckpointReader(folder.checkpoints), None
         if saved.load() is None:
@@ -95,18 +96,48 @@ def build_workload(config: Config, earlier: Checkpoint | None = None) -> Workloa
 
 
 def learner_setup(config: Config, workload: Workload, method: Method) -> LearnerSetup:
-    rule = config.task.optim.rule(workload.default_rate, method.adagrad, method.orthogonal)
-    return LearnerSetup(rule, method.slots, bf16=config.task.precision == "bf16")
+    optim, auto = config.task.optim, method.setup.auto_rate
+    return LearnerSetup(
+        optim.rule(workload.default_rate, method.adagrad, method.orthogonal),
+        method.slots,
+        bf16=config.task.precision == "bf16",
+        auto_rate=auto,
+        average_steps=method.average_steps if auto or optim.average else 0,
+    )
 
 
 def build_method(config: Config, workload: Workload) -> Method:
     task = config.task
     plain_steps = task.optim.name == "sgd" and not task.optim.momentum
+    auto = task.optim.rate == "auto"
     method = config.training.method.build(
-        MethodSetup(task.batch_size, task.seed, workload.smallest_batch, plain_steps)
+        MethodSetup(task.batch_size, task.seed, workload.smallest_batch, plain_steps, auto)
     )
+    asked = {"optim.rate=auto": auto, "optim.average": task.optim.average}
+    for key, given in (asked | {"method.replicas": method.replicas > 1}).items():
+        if given and not workload.raceable:
+            raise InputError(f"{key}: is for video and your own model, not for {task.workload}")
+    if auto and not method.races:
+        raise InputError("optim.rate=auto: needs method.name=aso_long. Choose it, or give a number")
     require_memory(method.slots, workload.sample_bytes)
     return method
+
+
+@contextmanager
+def placed(config: Config, workload: Workload, fresh: bool) -> Iterator[tuple[Config, Spawn]]:
+    """A new run may share its steps among all the actors that it gets. Its config then says so,
+    and gives the same weights on any other number."""
+
+    def shared_among(actors: int) -> Config:
+        method = config.training.method.shared_among(actors if fresh and workload.raceable else 1)
+        return replace(config, training=config.training.model_copy(update={"method": method}))
+
+    method = build_method(config, workload)
+    setup = learner_setup(config, workload, method)
+    with place(
+        config.training.cluster, workload, setup, lambda n: build_method(shared_among(n), workload)
+    ) as (actors, spawn):
+        yield shared_among(actors), spawn
 
 
 def _train(
@@ -118,8 +149,6 @@ def _train(
     progress: Progress,
 ) -> None:
     method = build_method(config, workload)
-    setup = learner_setup(config, workload, method)
-
     with ExitStack() as stack:
         stream = _open_stream(workload, method, saved, stack)
         if saved.load() is None:
@@ -127,10 +156,11 @@ def _train(
         elif folder.finished and not _has_more(config, stream, saved_samples(saved.folder)):
             log.info("%s has finished, and there are no new samples", folder.path)
             return
-        spawn = stack.enter_context(place(config.training.cluster, workload, setup, method))
+        config, spawn = stack.enter_context(placed(config, workload, saved.load() is None))
         folder.write_config(config.to_dict())
         losses, newest = 0, saved_states(folder.checkpoints)[-1:]
         while True:
+            method = build_method(config, workload)
             try:
                 with spawn(losses > 0) as population, deferred_stop() as stop, progress.shown():
                     Session(config, folder, saved, workload, stream, method, population, stop).run(
@@ -146,7 +176,7 @@ def _train(
                         "than cluster.hang_seconds"
                     ) from lost
                 log.warning("Going back to the last checkpoint: %s", lost)
-            method, saved = build_method(config, workload), CheckpointReader(folder.checkpoints)
+            saved = CheckpointReader(folder.checkpoints)
             if stream.repeatable:
                 stream.close()
                 stream = _open_stream(workload, method, saved, stack)

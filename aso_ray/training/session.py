@@ -1,5 +1,6 @@
 """One stretch of a run, from its last checkpoint until it ends, is stopped, or loses an actor."""
 
+import copy
 import hashlib
 import logging
 import math
@@ -22,7 +23,7 @@ from aso_ray.training.divergence import DivergenceCheck
 from aso_ray.training.intake import Intake
 from aso_ray.training.loop import Goal, train
 from aso_ray.training.progress import Progress
-from aso_ray.training.recorder import Recorder, Stretch
+from aso_ray.training.recorder import EndLosses, Recorder, Stretch
 from aso_ray.training.signals import Stop
 from aso_ray.workloads.base import Workload
 
@@ -39,6 +40,7 @@ NOTHING_YET: dict[str, Any] = {
     "checkpoint_seconds": 0.0,
     "failed_steps": 0,
     "failed_in_a_row": 0,
+    "end_losses": [[], []],
 }
 
 
@@ -96,7 +98,10 @@ class Session:
         self.prediction_lines = workload.prediction_lines(stream, population.first)
         self.intake = Intake(stream, config.task.max_samples, method.seen, stop)
         self.divergence = DivergenceCheck(notes["failed_steps"], notes["failed_in_a_row"])
-        self.recorder = Recorder(self.metrics, population, self.divergence, notes["train_seconds"])
+        ends = EndLosses(*copy.deepcopy(notes["end_losses"]))
+        self.recorder = Recorder(
+            self.metrics, population, self.divergence, notes["train_seconds"], ends
+        )
 
     def run(self, progress: Progress, parent: Checkpoint | None) -> None:
         """Train to the end of the stream, and write the summary."""
@@ -215,6 +220,7 @@ class Session:
             "checkpoint_seconds": self.checkpoint_seconds,
             "failed_steps": self.divergence.failed_steps,
             "failed_in_a_row": self.divergence.streak,
+            "end_losses": self.recorder.ends,
         }
         self.predictions.sync()
         self.store.save(
@@ -236,7 +242,13 @@ class Session:
             "failed_steps": self.divergence.failed_steps,
             **self.stream.facts(),
             **self.workload.summarize(self.population.first, self.evaluations),
+            **(self._outcome() if self.workload.raceable else {}),
         }
+
+    def _outcome(self) -> dict[str, float]:
+        """What the run chose, and how far it came."""
+        rate = self.method.gain * self.population.first.base_rate()
+        return {"rate": rate, "replicas": self.method.replicas} | self.recorder.ends.means()
 
 
 def expected_length(config: Config, stream: Stream) -> int | None:

@@ -81,6 +81,8 @@ class Workload(ABC):
     tiny: bool = False
     """A step costs less than a call to an actor, so `cluster.actors: auto` stays in-process."""
     uses_gpu: bool = False
+    raceable: bool = False
+    """Its learner can find its rate, average its weights, and take a lane in a round."""
     smallest_batch: int = 1
     evaluations: int = 0
     """`evaluate` is called before training and at this many even marks along the stream."""

@@ -12,9 +12,11 @@ from torch import Tensor, nn
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.learner import Learner, LearnerSetup, Team
-from aso_ray.core.plan import Arrays, Ints, Updates
+from aso_ray.core.plan import Arrays, Floats, Ints, Updates
 from aso_ray.core.rules import TOTALS, descend
+from aso_ray.workloads.auto_rate import AutoRate
 from aso_ray.workloads.torch_state import seeded, torch_settings, usable_device
+from aso_ray.workloads.weight_average import WeightAverage
 
 # Each tensor starts on a cache line, as it would in memory of its own.
 ALIGNMENT = 16
@@ -60,6 +62,9 @@ class TorchLearner(Learner):
         ]
         self.touched = list(self.statistics)
         """What a pass through the model may change."""
+        self._auto = AutoRate() if setup.auto_rate else None
+        steps = setup.average_steps
+        self._average = WeightAverage(self.weights, steps) if steps else None
 
     def in_use(self) -> AbstractContextManager[None]:
         return torch_settings(self.threads)
@@ -74,10 +79,11 @@ class TorchLearner(Learner):
 
     def step(self, updates: Updates, index: int) -> float:
         before = [part.clone() for part in self.touched]
-        if self.team is None or len(list(updates.terms(index))) == 1:
-            loss = self._backward(updates, index)[0].item()
-        else:
-            loss = self._backward_together(updates, index, self.team).item()
+        loss = (
+            self._sound_gradient(updates, index, before)
+            if self._auto
+            else self._gradient(updates, index).item()
+        )
         if math.isfinite(loss):
             self._descend()
         else:
@@ -88,6 +94,8 @@ class TorchLearner(Learner):
         return self._score(self._last_batch(updates, index), int(updates.keys[index])).item()
 
     def attempt(self, updates: Updates, index: int, judge: Updates | None) -> tuple[float, float]:
+        if self._auto:
+            return super().attempt(updates, index, judge)
         loss, batch = self._backward(updates, index)
         self._descend()
         if judge is None:
@@ -97,15 +105,40 @@ class TorchLearner(Learner):
         before, after = torch.stack([loss, score]).tolist()
         return before, after if math.isfinite(before) else math.nan
 
+    def judge(self, judge: Updates) -> Floats:
+        with self._weights_averaged():
+            return super().judge(judge)
+
+    def result(self) -> AbstractContextManager[None]:
+        """Within the block, the model is the one that the run would end with."""
+        return self._weights_averaged()
+
+    def gauges(self) -> dict[str, float]:
+        return {"optim/rate": self.gain * self.base_rate()}
+
+    def base_rate(self) -> float:
+        return self._auto.scale if self._auto else self.rule.rate
+
+    def averaged_state(self) -> list[Any]:
+        return [self.weights, self.moments.view(-1), *self._tuning_state().values()]
+
     def stepped_state(self) -> list[Any]:
-        return [self.weights, self.moments.view(-1), self.totals, *self.statistics]
+        return [*self.averaged_state(), self.totals, *self.statistics]
 
     def state(self) -> Arrays:
-        return {name: part.cpu().numpy().copy() for name, part in self._named_state().items()}
+        with self.result():
+            state = _copied(self._named_state())
+        return (
+            state | _copied(self._tuning_state() | self._last_state()) if self._average else state
+        )
 
     def load_state(self, state: Arrays) -> None:
+        """An average may be asked for, or given up, in the middle of a run."""
         for name, part in self._named_state().items():
             part.copy_(torch.from_numpy(state[name]))
+        for name, part in (self._tuning_state() | self._last_state()).items():
+            if name in state:
+                torch.as_tensor(part).copy_(torch.from_numpy(state[name]))
 
     def continue_from(self, state: Arrays) -> None:
         """The model alone: the new run may have another optimiser."""
@@ -128,6 +161,64 @@ class TorchLearner(Learner):
         """The model's tensors go by their own names, so a checkpoint outlives this layout."""
         model = {f"weights.{name}": part for name, part in saved_tensors(self.model).items()}
         return model | {"moments": self.moments, "totals": self.totals}
+
+    def _tuning_state(self) -> dict[str, Any]:
+        average, auto = self._average, self._auto
+        state = {"average": average.weights, "averaged_steps": average.steps} if average else {}
+        return state | ({"auto_rate": auto.state} if auto else {})
+
+    def _last_state(self) -> dict[str, Tensor]:
+        """What training goes on from, where the result is an average."""
+        return {f"last.{n}": part for n, part in enumerate([self.weights, *self.statistics])}
+
+    @contextmanager
+    def _weights_averaged(self) -> Iterator[None]:
+        with (
+            self._weights_from(self._average.including(self.weights))
+            if self._average
+            else nullcontext()
+        ):
+            yield
+
+    @contextmanager
+    def _weights_from(self, weights: Tensor) -> Iterator[None]:
+        present = self.weights.clone()
+        self.weights.copy_(weights)
+        try:
+            yield
+        finally:
+            self.weights.copy_(present)
+
+    def _gradient(self, updates: Updates, index: int) -> Tensor:
+        if self.team is None or len(list(updates.terms(index))) == 1:
+            return self._backward(updates, index)[0]
+        return self._backward_together(updates, index, self.team)
+
+    def _sound_gradient(self, updates: Updates, index: int, before: list[Tensor]) -> float:
+        """Under `auto`. If the last steps did harm, the run first goes back to its average."""
+        auto, average = self._auto, self._average
+        assert auto and average
+
+        def measure() -> list[float]:
+            return torch.stack([self._gradient(updates, index), self.gradient.norm()]).tolist()
+
+        def loss_of_average() -> float:
+            with self._weights_from(average.weights):
+                return self.score(updates, index)
+
+        loss, norm = measure()
+        if auto.went_wrong(loss, loss_of_average):
+            overwrite(self.touched, before)
+            self.weights.copy_(average.weights)
+            self.moments.zero_()
+            self.totals.zero_()
+            loss, norm = measure()
+        if not math.isfinite(loss + norm):
+            return math.nan
+        if not auto.scale and norm:
+            auto.start(self._trained, self.rule.adam, norm)
+        auto.clip(self.gradient, norm, loss)
+        return loss
 
     def _backward(self, updates: Updates, index: int) -> tuple[Tensor, Any]:
         """Fill the gradient. Returns the last batch's loss, NaN if the gradient is bad, and that
@@ -194,8 +285,12 @@ class TorchLearner(Learner):
             span = slice(view.storage_offset(), view.storage_offset() + view.numel())
             unused += [self.weights[span], self.moments[:, span]]
         before = [part.clone() for part in unused]
-        for weights, gradient, moments in self._pieces:
-            descend(self.rule, weights, gradient, moments, self.totals)
+        if self._average:
+            self._average.add(self.weights)
+        rule, (*others, last) = self.rule._replace(rate=self.gain * self.base_rate()), self._pieces
+        for piece in others:
+            descend(rule, *piece, self.totals.clone())
+        descend(rule, *last, self.totals)
         overwrite(unused, before)
 
     @torch.no_grad()
@@ -252,6 +347,10 @@ def _gather(tensors: list[Tensor], dtype: torch.dtype, device: torch.device) -> 
         tensor.data = view.copy_(tensor.data)
         offset += size
     return flat
+
+
+def _copied(parts: dict[str, Any]) -> Arrays:
+    return {name: torch.as_tensor(part).cpu().numpy().copy() for name, part in parts.items()}
 
 
 def overwrite(parts: list[Tensor], values: list[Tensor]) -> None:

@@ -80,7 +80,7 @@ class SslLearner(TorchLearner):
         self.ingest(contents["frames"], slots)
 
     def gauges(self) -> dict[str, float]:
-        return {"train/embedding_spread": self.model.spread.item()}
+        return super().gauges() | {"train/embedding_spread": self.model.spread.item()}
 
     def state(self) -> Arrays:
         return super().state() | {FROZEN: np.array([self._frozen])}
@@ -97,7 +97,8 @@ class SslLearner(TorchLearner):
     def calibrate(self, frames: np.ndarray) -> None:
         """Set a copy aside for evaluation, with BatchNorm's statistics taken from `frames`: its
         running ones describe only the end of an ordered stream."""
-        model = self.calibrated = copy.deepcopy(self.model)
+        with self.result():
+            model = self.calibrated = copy.deepcopy(self.model)
         if len(frames):
             for layer in _norms(model):
                 if layer.training:

@@ -30,7 +30,7 @@ class SslWorkload(Workload):
         },
     )
     default_rate = 1e-3
-    uses_gpu = True
+    uses_gpu = raceable = True
     smallest_batch = 2
     mendable_keys = ("compiled_layers",)
 

@@ -1,0 +1,60 @@
+"""How races move the learning rate, and when the next one is due.
+
+A lane at half the rate and one at twice the rate take the same batches from one state. A smaller
+step always looks better a few steps ahead (Wu et al., 2018), so they are judged by the average of
+their weights, in which its lesser noise counts for little.
+"""
+
+import numpy as np
+
+from aso_ray.core.plan import Arrays, Floats
+
+LANES = np.array([0.5, 2.0])
+JUDGE_BATCHES = 4
+FIRST_RACE = 8
+# While the rate climbs from its low start, races are short and move it far. Moves are in octaves.
+CLIMBING_STEPS, STEPS = 8, 12
+CLIMBING_MOVE, MOVE = 1.5, 0.7
+# A lead of this many standard errors is plain, and moves the rate all the way.
+PLAIN_LEAD = 2.5
+# The wait for the next race, as a share of the steps so far.
+REST, LONGEST_REST = 0.35, 1000
+# A new model gains from a high rate for some steps and is harmed by it for good, which no race can
+# see. So the gain is at most this many times the steps so far.
+WARM_UP = 1 / 6
+
+
+class RateRaces:
+    def __init__(self) -> None:
+        self.gain, self.next_race, self.climbing = 1.0, FIRST_RACE, True
+
+    @property
+    def steps(self) -> int:
+        return CLIMBING_STEPS if self.climbing else STEPS
+
+    def observe(self, scores: Floats, step: int) -> None:
+        lead = higher_lead(*scores)
+        self.climbing &= lead > 0
+        wanted = self.gain * 2 ** (lead * (CLIMBING_MOVE if self.climbing else MOVE))
+        if not np.isfinite(scores).all(axis=1).any():  # both lanes were too high
+            wanted = self.gain * LANES[0] ** 2
+        self.gain = float(min(wanted, WARM_UP * step))
+        at_once = self.climbing and lead == 1 and self.gain == wanted
+        self.next_race = step if at_once else step + min(int(REST * step), LONGEST_REST)
+
+    def state(self) -> Arrays:
+        return {"races": np.array([self.gain, self.next_race, self.climbing])}
+
+    def load_state(self, state: Arrays) -> None:
+        self.gain, next_race, climbing = state["races"].tolist()
+        self.next_race, self.climbing = int(next_race), bool(climbing)
+
+
+def higher_lead(lower: Floats, higher: Floats) -> float:
+    """From -1 to 1, by a paired test, so that neither the loss's unit nor its sign matters."""
+    with np.errstate(all="ignore"):
+        gains = lower - higher
+        lead = gains.mean() / (gains.std(ddof=1) / len(gains) ** 0.5) / PLAIN_LEAD
+    if np.isnan(lead):
+        return 0.0 if np.isfinite(higher).all() else -1.0
+    return float(np.clip(lead, -1, 1))
