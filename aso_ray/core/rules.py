@@ -22,7 +22,6 @@ from aso_ray.core.settings import Settings
 STEPS, SQUARED_NORMS = 0, 1
 TOTALS = 2
 
-ADAM_SECOND_DECAY = 0.999
 ADAM_EPSILON = 1e-8
 TREND_DECAY = 0.9
 
@@ -84,6 +83,7 @@ class Rule(NamedTuple):
     adam: bool = False
     adagrad: bool = False
     orthogonal: bool = False
+    second_decay: float = 0.999
 
     @property
     def moment_count(self) -> int:
@@ -92,7 +92,7 @@ class Rule(NamedTuple):
 
     @property
     def piecewise(self) -> bool:
-        """Whether `descend` may be called on the pieces of a vector, each with the same `totals`."""
+        """Whether `descend` may be called on a vector's pieces, each with the same `totals`."""
         return not (self.adagrad or self.orthogonal or self.radius)
 
 
@@ -111,7 +111,7 @@ def descend(rule: Rule, weights: Any, gradient: Any, moments: Any, totals: Any) 
         rate = rate / (totals[SQUARED_NORMS] + 1e-30) ** 0.5
     if rule.adam:
         totals[STEPS] += 1
-        _adam_direction(rule.momentum, gradient, moments[0], moments[1], totals[STEPS])
+        _adam_direction(rule, gradient, moments[0], moments[1], totals[STEPS])
     elif rule.momentum > 0:
         velocity = moments[0]
         velocity *= rule.momentum
@@ -137,13 +137,14 @@ def _remove_trend(gradient: Any, trend: Any) -> None:
 
 
 @register_jitable
-def _adam_direction(decay: float, gradient: Any, mean: Any, square: Any, steps: Any) -> None:
+def _adam_direction(rule: Rule, gradient: Any, mean: Any, square: Any, steps: Any) -> None:
     """Replace `gradient` by Adam's direction (Kingma and Ba, 2015)."""
+    decay, second_decay = rule.momentum, rule.second_decay
     mean *= decay
     mean += (1 - decay) * gradient
     gradient *= gradient
-    gradient *= 1 - ADAM_SECOND_DECAY
-    square *= ADAM_SECOND_DECAY
+    gradient *= 1 - second_decay
+    square *= second_decay
     square += gradient
-    spread = (square / (1 - ADAM_SECOND_DECAY**steps)) ** 0.5 + ADAM_EPSILON
+    spread = (square / (1 - second_decay**steps)) ** 0.5 + ADAM_EPSILON
     gradient[:] = mean / (1 - decay**steps) / spread

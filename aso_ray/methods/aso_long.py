@@ -1,8 +1,8 @@
 """ASO with a long reach at close to SGD's cost.
 
 It differs from the published method in five ways. A memory that thins with age replaces the FIFO
-buffer. The drop rates are a ladder of powers. Candidates are scored on shared batches, chosen by the
-user's aim, and may race for the learning rate. The population runs only now and then. And in
+buffer. The drop rates are a ladder of powers. Candidates are scored on shared batches, chosen by
+the user's aim, and may race for the learning rate. The population runs only now and then. And in
 between, each actor may train a replica of its own.
 """
 

@@ -17,11 +17,13 @@ CLIMBING_STEPS, STEPS = 8, 12
 CLIMBING_MOVE, MOVE = 1.5, 0.7
 # A lead of this many standard errors is plain, and moves the rate all the way.
 PLAIN_LEAD = 2.5
+# A lead that is slight beside the spread of the batches' losses is luck, however steady.
+LEAST_ERROR = 0.02
 # The wait for the next race, as a share of the steps so far.
 REST, LONGEST_REST = 0.35, 1000
 # A new model gains from a high rate for some steps and is harmed by it for good, which no race can
-# see. So the gain is at most this many times the steps so far.
-WARM_UP = 1 / 6
+# see. So the gain has a ceiling, which grows by this much with each step.
+FIRST_CEILING, WARM_UP = 7, 0.11
 
 
 class RateRaces:
@@ -38,7 +40,7 @@ class RateRaces:
         wanted = self.gain * 2 ** (lead * (CLIMBING_MOVE if self.climbing else MOVE))
         if not np.isfinite(scores).all(axis=1).any():  # both lanes were too high
             wanted = self.gain * LANES[0] ** 2
-        self.gain = float(min(wanted, WARM_UP * step))
+        self.gain = float(min(wanted, FIRST_CEILING + WARM_UP * step))
         at_once = self.climbing and lead == 1 and self.gain == wanted
         self.next_race = step if at_once else step + min(int(REST * step), LONGEST_REST)
 
@@ -54,7 +56,8 @@ def higher_lead(lower: Floats, higher: Floats) -> float:
     """From -1 to 1, by a paired test, so that neither the loss's unit nor its sign matters."""
     with np.errstate(all="ignore"):
         gains = lower - higher
-        lead = gains.mean() / (gains.std(ddof=1) / len(gains) ** 0.5) / PLAIN_LEAD
+        error = gains.std(ddof=1) / len(gains) ** 0.5 + LEAST_ERROR * lower.std(ddof=1)
+        lead = gains.mean() / error / PLAIN_LEAD
     if np.isnan(lead):
         return 0.0 if np.isfinite(higher).all() else -1.0
     return float(np.clip(lead, -1, 1))

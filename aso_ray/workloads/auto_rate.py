@@ -6,8 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-# The first step moves the weights by about this share of their size, whatever the loss's unit.
-FIRST_STEP = {"adamw": 3e-3, "sgd": 1e-3}
+# Whatever the loss's unit, the first step moves the weights by about this share of their size,
+# divided by the number of layers, whose changes add up.
+FIRST_STEP = 0.03
+# Adam forgets a large gradient sooner than usual, so that the rate means the same throughout.
+SECOND_DECAY = 0.99
+# A race's judge leans this far from the average to the last weights, which show harm first.
+JUDGE_LEAN = 0.2
 # Weights that start at zero say nothing of their size.
 SMALLEST_SIZE = 0.01
 # A gradient is cut down to this many times the recent ones' norm.
@@ -34,7 +39,7 @@ class AutoRate:
         size = max(statistics.median(sizes), SMALLEST_SIZE)
         # Adam moves each weight by about the rate, and SGD by its gradient times the rate.
         per_rate = 1 if adam else gradient_norm / sum(each.numel() for each in parameters) ** 0.5
-        self.state[SCALE] = FIRST_STEP["adamw" if adam else "sgd"] * size / per_rate
+        self.state[SCALE] = FIRST_STEP * size / len(matrices) / per_rate
 
     def went_wrong(self, loss: float, loss_of_average: Callable[[], float]) -> bool:
         """Whether the loss has a spike that the averaged weights are spared, which data that is

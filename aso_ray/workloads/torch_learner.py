@@ -14,7 +14,7 @@ from aso_ray.core.errors import InputError
 from aso_ray.core.learner import Learner, LearnerSetup, Team
 from aso_ray.core.plan import Arrays, Floats, Ints, Updates
 from aso_ray.core.rules import TOTALS, descend
-from aso_ray.workloads.auto_rate import AutoRate
+from aso_ray.workloads.auto_rate import JUDGE_LEAN, SECOND_DECAY, AutoRate
 from aso_ray.workloads.torch_state import seeded, torch_settings, usable_device
 from aso_ray.workloads.weight_average import WeightAverage
 
@@ -63,6 +63,8 @@ class TorchLearner(Learner):
         self.touched = list(self.statistics)
         """What a pass through the model may change."""
         self._auto = AutoRate() if setup.auto_rate else None
+        if self._auto:
+            self.rule = self.rule._replace(second_decay=SECOND_DECAY)
         steps = setup.average_steps
         self._average = WeightAverage(self.weights, steps) if steps else None
 
@@ -106,7 +108,7 @@ class TorchLearner(Learner):
         return before, after if math.isfinite(before) else math.nan
 
     def judge(self, judge: Updates) -> Floats:
-        with self._weights_averaged():
+        with self._weights_averaged(JUDGE_LEAN):
             return super().judge(judge)
 
     def result(self) -> AbstractContextManager[None]:
@@ -171,14 +173,11 @@ class TorchLearner(Learner):
         """What training goes on from, where the result is an average."""
         return {f"last.{n}": part for n, part in enumerate([self.weights, *self.statistics])}
 
-    @contextmanager
-    def _weights_averaged(self) -> Iterator[None]:
-        with (
-            self._weights_from(self._average.including(self.weights))
-            if self._average
-            else nullcontext()
-        ):
-            yield
+    def _weights_averaged(self, lean: float = 0) -> AbstractContextManager[None]:
+        average = self._average
+        return (
+            self._weights_from(average.including(self.weights, lean)) if average else nullcontext()
+        )
 
     @contextmanager
     def _weights_from(self, weights: Tensor) -> Iterator[None]:

@@ -19,8 +19,8 @@ class WeightAverage:
         self.weights.lerp_(weights, self._share())
         self.steps += 1
 
-    def including(self, weights: Tensor) -> Tensor:
-        return self.weights.lerp(weights, self._share())
+    def including(self, weights: Tensor, lean: float = 0) -> Tensor:
+        return self.weights.lerp(weights, lean + (1 - lean) * self._share())
 
     def _share(self) -> float:
         return max(POWER / (float(self.steps[0]) + POWER), self._least_share)

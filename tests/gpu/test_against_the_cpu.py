@@ -44,7 +44,7 @@ def test_views():
 
 
 @pytest.mark.usefixtures("without_tf32")
-@pytest.mark.parametrize("loss", ["simclr", "barlow_twins"])
+@pytest.mark.parametrize("loss", ["simclr", "barlow_twins", "byol"])
 @pytest.mark.parametrize(
     ("model", "method"),
     [("small_cnn", "aso"), ("small_cnn", "mag"), ("small_cnn", "aso_long"), ("resnet18", "sgd")],
@@ -71,6 +71,14 @@ def test_video_learns_in_bf16_by_default(tmp_path, method, loss):
     for precision in "bf16", "float32":
         other = train("demo", tmp_path / precision, *settings, f"precision={precision}")
         assert (other["weights_sha256"] == default["weights_sha256"]) == (precision == "bf16")
+
+
+def test_races_find_about_the_rate_that_they_find_on_the_cpu(tmp_path):
+    settings = "method.name=aso_long", "optim.rate=auto", "evaluate.times=1"
+    cpu, gpu = (train("demo", tmp_path / device, *settings, device) for device in (CPU, GPU))
+    assert 1 / 4 < gpu["rate"] / cpu["rate"] < 4
+    assert gpu["heldout_loss"] < gpu["untrained_heldout_loss"] - 0.3
+    assert gpu["heldout_loss"] == pytest.approx(cpu["heldout_loss"], rel=0.1)
 
 
 @pytest.mark.usefixtures("without_tf32")

@@ -17,11 +17,12 @@ from tests.support import command, train
 pytestmark = pytest.mark.gpu
 
 RESNET = "model.name=resnet18", "augment.size=40", "checkpoint.every_steps=12", "checkpoint.keep=9"
-LONG = "method.name=aso_long", "method.rest=4"
+LONG = "method.name=aso_long", "method.rest=4", "method.replicas=1"
+RACED = "method.name=aso_long", "optim.rate=auto", "method.replicas=2"
 
 
 @pytest.mark.parametrize(
-    "method", [["method.name=aso"], LONG, [*LONG, "method.batches=2"]], ids=str
+    "method", [["method.name=aso"], LONG, [*LONG, "method.batches=2"], RACED], ids=str
 )
 def test_two_actors_on_one_card_give_the_bits_of_none(tmp_path, method):
     settings = *RESNET, *method, "evaluate.times=1"
@@ -31,13 +32,16 @@ def test_two_actors_on_one_card_give_the_bits_of_none(tmp_path, method):
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="NCCL needs a card for each actor")
-def test_two_actors_on_two_cards_give_the_bits_of_none(tmp_path):
-    train("demo", tmp_path / "none", *RESNET, *LONG)
-    train("demo", tmp_path / "two", *RESNET, *LONG, "cluster.actors=2", "cluster.gpus_per_actor=1")
+@pytest.mark.parametrize("method", [LONG, RACED], ids=str)
+def test_two_actors_on_two_cards_give_the_bits_of_none(tmp_path, method):
+    train("demo", tmp_path / "none", *RESNET, *method)
+    train(
+        "demo", tmp_path / "two", *RESNET, *method, "cluster.actors=2", "cluster.gpus_per_actor=1"
+    )
     assert outcome(tmp_path / "two") == outcome(tmp_path / "none")
 
 
-@pytest.mark.parametrize("method", [["method.name=aso"], LONG], ids=str)
+@pytest.mark.parametrize("method", [["method.name=aso"], LONG, RACED], ids=str)
 def test_a_resumed_run_has_the_bits_of_an_undisturbed_one(tmp_path, method):
     train("demo", tmp_path, *RESNET, *method)
     whole = outcome(tmp_path)
@@ -95,10 +99,10 @@ def test_a_card_without_kernels_is_explained(tmp_path):
 def nccl_ranks(folder, size):
     """What each rank prints. All are on the first card."""
     code = f"""
-        import sys, torch
+        import sys, numpy, torch
         from aso_ray.cluster.broadcast import broadcast, join_group
         join_group({str(folder / "store")!r}, "127.0.0.1", int(sys.argv[1]), {size}, True, 60)
-        state = [torch.arange(3, device="cuda"), torch.ones((), device="cuda")]
+        state = [torch.arange(3, device="cuda"), numpy.ones(())]
         broadcast(state, 0)
         print(torch.distributed.get_backend(), [part.tolist() for part in state])
     """

@@ -79,7 +79,7 @@ class CustomWorkload(Workload):
         prefix=HELDOUT,
     )
     default_rate = 1e-2
-    uses_gpu = True
+    uses_gpu = raceable = True
     smallest_batch = 2  # BatchNorm needs two
 
     def __init__(
