@@ -276,7 +276,7 @@ def test_a_collated_step_with_figures_stays_on_its_device_and_waits_once(monkeyp
         torch.Tensor, "to", lambda t, *a, **k: t if "cpu" in a else move(t, *a, **k)
     )
     model, setup = nn.Linear(2, 2, device="meta"), LearnerSetup(Rule(0.1), 8, "meta")
-    learner = CustomLearner(model, with_parts, {}, form, {}, setup)
+    learner = CustomLearner(model, with_parts, {}, form, {}, 8, setup)
     with OneDevice() as trace:
         learner.ingest(form.pack([*map(form.keep, sequences(8))]), np.arange(8))
         learner.attempt(Updates.plain(np.arange(8)[None], np.array([1])), 0, None)

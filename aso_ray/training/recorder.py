@@ -110,7 +110,7 @@ class Recorder:
         rate = sum(len(step.plan.store) for step in steps) / elapsed
         each = {f"time/{name}_ms": 1000 * total / max(count, 1) for name, total in seconds.items()}
         worked = np.sum([outcome.seconds for outcome in outcomes], axis=0).tolist()
-        busy = {f"busy/actor_{n}": it / elapsed for n, it in enumerate(worked, start=1)}
+        busy = {f"time/busy_actor_{n}": it / elapsed for n, it in enumerate(worked, start=1)}
         return {"time/samples_per_second": rate} | each | (busy if self._population.remote else {})
 
 

@@ -301,8 +301,10 @@ class TorchLearner(Learner):
     @contextmanager
     def _statistics_kept(self) -> Iterator[None]:
         before = [part.clone() for part in self.touched]
-        yield
-        overwrite(self.touched, before)
+        try:
+            yield
+        finally:
+            overwrite(self.touched, before)
 
     def _last_batch(self, updates: Updates, index: int) -> Any:
         *_, (_, slots) = updates.terms(index)

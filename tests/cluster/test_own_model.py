@@ -15,13 +15,15 @@ from aso_ray.core.learner import LearnerSetup
 from aso_ray.core.plan import Chain, Contest, Updates
 from aso_ray.core.population import ReplicaLost
 from aso_ray.core.rules import Rule
+from aso_ray.store.metrics import read_metrics
 from aso_ray.workloads.custom.workload import CustomWorkload, Task
 from tests import own_models
 from tests.own_models import EXACT, outcome, pairs
 from tests.ssl.progress import UNRELATED_FRAMES
 from tests.support import command, train, untimed, write_table
 
-CONTESTS = {"method.rest": 4, "cluster.threads": 1, "cluster.gpus_per_actor": 0}
+CPU = {"cluster.threads": 1, "cluster.gpus_per_actor": 0}
+CONTESTS = CPU | {"method.rest": 4}
 
 
 def test_unusual_models_end_the_same_on_two_actors_as_on_none(cluster, tmp_path):
@@ -35,6 +37,25 @@ def test_unusual_models_end_the_same_on_two_actors_as_on_none(cluster, tmp_path)
 
     there = fitted("there", {"cluster.actors": 2, "cluster.address": cluster.address})
     torch.testing.assert_close(there, fitted("here", {}), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("replicas", [None, 3])
+def test_actors_share_the_steps_and_the_config_repeats_them_without_any(
+    cluster, tmp_path, replicas
+):
+    def fitted(name, settings):
+        task = own_models.together(own_models.noisy(), *(each() for each in EXACT.values()))
+        summary = aso_ray.fit(*task, pairs(2400), tmp_path / name, CPU | settings)
+        return summary["replicas"], summary["weights_sha256"]
+
+    placement = {"cluster.actors": 2, "cluster.address": cluster.address}
+    count, weights = fitted("there", placement | {"method.replicas": replicas})
+    saved = aso_ray.load_config(tmp_path / "there/config.yaml").training.method.replicas
+    assert count == saved == (replicas or 2)
+    assert fitted("here", {"method.replicas": saved}) == (count, weights)
+    assert fitted("alone", {})[1] != weights
+    lines = read_metrics(tmp_path / "there/metrics.jsonl")
+    assert all(line[f"time/busy_actor_{n}"] > 0 for line in lines for n in (1, 2))
 
 
 def test_replicas_that_computed_other_bits_start_a_contest_alike(cluster):

@@ -1,5 +1,6 @@
 """A replica of the user's own model and loss."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from aso_ray.core.learner import LearnerSetup
 from aso_ray.core.plan import NO_SLOT, Arrays, Ints, Updates
+from aso_ray.workloads.custom.batch_norm import estimate_statistics
 from aso_ray.workloads.custom.figures import MOST_FIGURES, Figures, Metrics, measure, split_loss
 from aso_ray.workloads.custom.heldout import Batches, copied
 from aso_ray.workloads.custom.ragged import RaggedForm, map_arrays
@@ -37,11 +39,16 @@ class CustomLearner(TorchLearner):
         start: dict[str, Tensor],
         form: Form,
         metrics: Metrics,
+        batch_size: int,
         setup: LearnerSetup,
     ) -> None:
         self._criterion, self._form, self._metrics = loss, form, metrics
+        self._batch_size = batch_size
         self._buffer = np.zeros(setup.slots, form.dtype)
+        self._filled = np.zeros(setup.slots, bool)
         self._untrained = True
+        # A short average is close to the last weights, and its memory may hold an older concept.
+        self._averages_all = setup.average_steps == math.inf
         self._loan = Loan(model, loss)
         with ExitStack() as undo:
             undo.callback(self._loan.give_back)
@@ -67,6 +74,7 @@ class CustomLearner(TorchLearner):
     def ingest(self, samples: np.ndarray, store: Ints) -> None:
         self._untrained, kept = False, store != NO_SLOT
         self._buffer[store[kept]] = samples[kept]
+        self._filled[store[kept]] = True
 
     def batch(self, slots: Ints, key: int) -> np.ndarray:
         """Each pass unpacks tensors of its own, since a loss may overwrite them."""
@@ -82,6 +90,21 @@ class CustomLearner(TorchLearner):
         self._figures.note(others)
         return loss
 
+    @contextmanager
+    def result(self) -> Iterator[None]:
+        filled = np.flatnonzero(self._filled)
+
+        @torch.no_grad()
+        def loss_of_batch(key: int) -> float:
+            slots = np.random.default_rng(key).choice(filled, self._batch_size, replace=False)
+            with self._pass(key), self.autocast():
+                return self.loss(self.batch(slots, key)).item()
+
+        with self._statistics_kept(), super().result():
+            if self._averages_all and len(filled) >= self._batch_size:
+                estimate_statistics(self.model, loss_of_batch, self._statistics_kept)
+            yield
+
     def is_untrained(self) -> bool:
         return self._untrained
 
@@ -90,16 +113,13 @@ class CustomLearner(TorchLearner):
 
     def evaluate(self, batches: Batches) -> dict[str, float]:
         """The held-out means of the loss's entries and of the metrics. Changes nothing."""
-        before = [part.clone() for part in self.touched]
 
         def call(function: Callable[[Any, Any], Any], batch: Any, key: int) -> Any:
-            with self._pass(key), self.autocast():
-                result = copied(function(self.model, map_arrays(self._place, copied(batch))))
-            overwrite(self.touched, before)
-            return result
+            with self._statistics_kept(), self._pass(key), self.autocast():
+                return copied(function(self.model, map_arrays(self._place, copied(batch))))
 
         with ExitStack() as undo:
-            undo.callback(overwrite, self.touched, before)
+            undo.enter_context(self.result())
             undo.callback(self._loan.rejoin)  # a pass that fails has not
             undo.callback(self.model.zero_grad)
             undo.enter_context(_in_eval_mode(self.model, self._criterion))
@@ -145,6 +165,7 @@ class CustomLearner(TorchLearner):
 
     def write_slots(self, slots: Ints, contents: Arrays) -> None:
         self._buffer[slots] = self._form.from_arrays(contents)
+        self._filled[slots] = True
 
     def _place(self, part: Any) -> Any:
         """A part of a collated batch, on the device and with floats like the weights'."""

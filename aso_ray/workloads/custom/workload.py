@@ -122,7 +122,8 @@ class CustomWorkload(Workload):
         model, loss = self._task.model, self._task.loss
         # An actor imports a module's globals afresh, and would give them values of its own.
         start = {name: place.read() for name, place in find_places(model, loss).items()}
-        return partial(CustomLearner, model, loss, start, self._form, self._task.metrics or {})
+        metrics, size = self._task.metrics or {}, self.config.batch_size
+        return partial(CustomLearner, model, loss, start, self._form, metrics, size)
 
     def samples_per_record(self, length: int | None) -> int:
         batch_size = self.config.batch_size
