@@ -20,8 +20,8 @@ from benchmarks.bench import print_header
 
 # The grid has steps of 3, and is walked from here until the loss rises on both sides.
 FIRST_RATES = {"adamw": 0.003, "sgd": 0.03}
-# A fixed rate gets the same average, and spends no time on contests.
-FIXED = {"optim.average": True, "method.rest": 10**9}
+# A fixed rate gets the same average.
+FIXED = {"optim.average": True}
 
 
 class Result(NamedTuple):

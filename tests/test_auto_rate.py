@@ -152,7 +152,7 @@ def test_plans_draw_only_on_stored_samples_however_the_stream_is_cut(lanes, trac
     def batches(cut):
         aim, replicas = ("track", 1) if track else ("retain", lanes)
         config = AsoLongConfig(name="aso_long", aim=aim, replicas=replicas, memory=slots)
-        method, held, drawn = config.build(MethodSetup(4, 0, auto_rate=True)), {}, []
+        method, held, drawn = config.build(MethodSetup(4, 0, auto_rate=True, averaged=True)), {}, []
 
         def ingest(first, store):
             kept = [(slot, first + n) for n, slot in enumerate(store.tolist()) if slot != NO_SLOT]

@@ -50,8 +50,8 @@ class AsoLongConfig(MethodConfig):
     tilt: float = Field(1.5, ge=1, le=4)
     """Ages are drawn as reach × uniform^`tilt`. Above 1, new samples catch up with old ones."""
     rest: int | None = Field(None, ge=3)
-    """The fewest steps between contests for κ. Unset: 16 to track, and 48 to retain with one
-    replica at a fixed rate. Otherwise the reach stays the longest."""
+    """The fewest steps between contests for κ. Unset: 16 to track, and 48 to retain, where an
+    average of the weights or of replicas keeps to the longest reach instead."""
     batches: PositiveInt = 1
     """Each step sums the gradients of this many batches, which as many actors share out."""
     replicas: int | None = Field(None, ge=1, le=1024)
@@ -93,7 +93,7 @@ class AsoLong(Method):
         quick = self.tracking and setup.plain_steps and not setup.auto_rate
         self.quick_rungs = QUICK_RUNGS if quick else 0
         home = self.quick_rungs if self.tracking else WHOLE_STREAM
-        contested = self.tracking or (self.replicas == 1 and not setup.auto_rate)
+        contested = self.tracking or (self.replicas == 1 and not setup.averaged)
         self.ladder = Ladder(home, config.rest or (REST[config.aim] if contested else NEVER))
         fresh = self.size + self.take if self.tracking else self.take
         self.memory = Memory.empty(slots, fresh, derive(setup.seed, -2))

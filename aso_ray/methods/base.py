@@ -22,6 +22,8 @@ class MethodSetup(NamedTuple):
     plain_steps: bool = True
     """The optimiser has no momentum, so a batch's weight scales its step and nothing else."""
     auto_rate: bool = False
+    averaged: bool = False
+    """The result is an average of the weights."""
 
 
 class MethodConfig(Settings):

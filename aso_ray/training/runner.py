@@ -96,13 +96,12 @@ def build_workload(config: Config, earlier: Checkpoint | None = None) -> Workloa
 
 
 def learner_setup(config: Config, workload: Workload, method: Method) -> LearnerSetup:
-    optim, auto = config.task.optim, method.setup.auto_rate
     return LearnerSetup(
-        optim.rule(workload.default_rate, method.adagrad, method.orthogonal),
+        config.task.optim.rule(workload.default_rate, method.adagrad, method.orthogonal),
         method.slots,
         bf16=config.task.precision == "bf16",
-        auto_rate=auto,
-        average_steps=method.average_steps if auto or optim.average else 0,
+        auto_rate=method.setup.auto_rate,
+        average_steps=method.average_steps if method.setup.averaged else 0,
     )
 
 
@@ -110,9 +109,15 @@ def build_method(config: Config, workload: Workload) -> Method:
     task = config.task
     plain_steps = task.optim.name == "sgd" and not task.optim.momentum
     auto = task.optim.rate == "auto"
-    method = config.training.method.build(
-        MethodSetup(task.batch_size, task.seed, workload.smallest_batch, plain_steps, auto)
+    setup = MethodSetup(
+        task.batch_size,
+        task.seed,
+        workload.smallest_batch,
+        plain_steps,
+        auto,
+        auto or bool(task.optim.average),
     )
+    method = config.training.method.build(setup)
     asked = {"optim.rate=auto": auto, "optim.average": task.optim.average}
     for key, given in (asked | {"method.replicas": method.replicas > 1}).items():
         if given and not workload.raceable:

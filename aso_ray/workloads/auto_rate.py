@@ -12,7 +12,7 @@ FIRST_STEP = 0.03
 # Adam forgets a large gradient sooner than usual, so that the rate means the same throughout.
 SECOND_DECAY = 0.99
 # A race's judge leans this far from the average to the last weights, which show harm first.
-JUDGE_LEAN = 0.2
+JUDGE_LEAN = 0.3
 # Weights that start at zero say nothing of their size.
 SMALLEST_SIZE = 0.01
 # A gradient is cut down to this many times the recent ones' norm.
