@@ -1,6 +1,8 @@
 """Hold optim.rate=auto against fixed rates chosen in hindsight, and against tuning-free optimisers.
 
-python -m benchmarks.rates DATA [PROBLEM ...] [--seeds 3] [--rivals adamw sgd Prodigy schedule-free]
+python -m benchmarks.rates DATA [PROBLEM ...] [--seeds 3] [--search-seeds 3] [--contenders auto ...]
+
+Each rival runs with the search's seeds, and the best of them with all.
 """
 
 import argparse
@@ -20,8 +22,20 @@ from benchmarks.bench import print_header
 
 # The grid has steps of 3, and is walked from here until the loss rises on both sides.
 FIRST_RATES = {"adamw": 0.003, "sgd": 0.03}
+TUNING_FREE = "Prodigy", "schedule-free"
 # A fixed rate gets the same average.
 FIXED = {"optim.average": True}
+
+
+class Contender(NamedTuple):
+    name: str
+    rate: float | None = None
+    unit: float = 1
+    """Multiplies the loss."""
+
+    def __str__(self) -> str:
+        rate = f" at {self.rate:.1g}" if self.rate else ""
+        return self.name + rate + (f", loss × {self.unit:g}" if self.unit != 1 else "")
 
 
 class Result(NamedTuple):
@@ -78,44 +92,60 @@ def stepped_by(rival: str) -> Iterator[None]:
         yield
 
 
-def compare(name: str, preset: str, settings: dict[str, Any], seeds: int, rules: list[str]) -> None:
-    common = {"method.name": "aso_long", "evaluate.times": 1} | settings
-    common |= {"cluster.actors": 0, "cluster.threads": 1}
+class Problem:
+    def __init__(self, name: str, preset: str, settings: dict[str, Any]) -> None:
+        self.name, self.preset = name, preset
+        self.settings = {"method.name": "aso_long", "evaluate.times": 1} | settings
+        self.settings |= {"cluster.actors": 0, "cluster.threads": 1}
+        self.results: dict[Contender, list[Result]] = {}
 
-    def run(seed: int, **own: Any) -> Result:
-        config = aso_ray.load_config(preset, common | own | {"seed": seed})
-        with tempfile.TemporaryDirectory() as out:
+    def loss(self, contender: Contender, seeds: int) -> float:
+        """The mean, which is printed too."""
+        results = self.results.setdefault(contender, [])
+        if len(results) < seeds:
+            results += [self._run(contender, seed) for seed in range(len(results), seeds)]
+            each = ", ".join(f"{result.loss:.4g}" for result in results)
+            loss, seconds = (statistics.mean(column) for column in zip(*results, strict=True))
+            print(
+                f"| {self.name} | {contender} | {loss:.4g} ({each}) | {seconds:.1f} |", flush=True
+            )
+        return statistics.mean(result.loss for result in results)
+
+    def best_rate(self, rule: str, seeds: int) -> Contender:
+        def at(rung: int) -> Contender:
+            return Contender(rule, FIRST_RATES[rule] * 10 ** (rung / 2))
+
+        rung, best = None, 0
+        while rung != best:
+            rung = best
+            best = min(rung, rung - 1, rung + 1, key=lambda it: self.loss(at(it), seeds))
+        return at(best)
+
+    def _run(self, contender: Contender, seed: int) -> Result:
+        name, rate, unit = contender
+        own: dict[str, Any] = {"seed": seed, "optim.rate": "auto"}
+        if name != "auto":
+            own |= FIXED | ({"optim.name": name, "optim.rate": rate} if rate else {"optim.rate": 1})
+        if unit != 1:
+            own["code.options"] = self.settings["code.options"] | {"unit": unit}
+        config = aso_ray.load_config(self.preset, self.settings | own)
+        stepping = stepped_by(name) if name in TUNING_FREE else nullcontext()
+        with tempfile.TemporaryDirectory() as out, stepping:
             try:
                 summary = aso_ray.run(config, out)
             except aso_ray.RunError:
                 return Result(float("inf"), 0)
-        return Result(summary["heldout_loss"], summary["train_seconds"])
+        return Result(summary["heldout_loss"] / unit, summary["train_seconds"])
 
-    def show(contender: str, results: list[Result], unit: float = 1) -> None:
-        losses = [result.loss / unit for result in results]
-        seconds = statistics.median(result.seconds for result in results)
-        each = ", ".join(f"{loss:.4g}" for loss in losses)
-        row = f"{statistics.mean(losses):.4g} ({each}) | {seconds:.1f}"
-        print(f"| {name} | {contender} | {row} |", flush=True)
 
-    show("auto", [run(seed, **{"optim.rate": "auto"}) for seed in range(seeds)])
-    for unit in (0.001, 1000) if preset == "custom" else ():
-        own = {"optim.rate": "auto", "code.options": settings["code.options"] | {"unit": unit}}
-        show(f"auto, loss × {unit:g}", [run(seed, **own) for seed in range(seeds)], unit)
-    for rule in rules:
-        if rule not in FIRST_RATES:
-            with stepped_by(rule):
-                show(rule, [run(seed, **FIXED, **{"optim.rate": 1}) for seed in range(seeds)])
-            continue
-        losses: dict[int, float] = {}
-        while untried := {min(losses, key=losses.get, default=0) + d for d in (-1, 0, 1)} - {
-            *losses
-        }:
-            for rung in sorted(untried):
-                own = {"optim.name": rule, "optim.rate": FIRST_RATES[rule] * 10 ** (rung / 2)}
-                results = [run(seed, **FIXED, **own) for seed in range(seeds)]
-                losses[rung] = statistics.mean(result.loss for result in results)
-                show(f"{rule} at {own['optim.rate']:.1g}", results)
+def compare(problem: Problem, names: list[str], seeds: int, search_seeds: int) -> None:
+    if "auto" in names:
+        for unit in (1, 0.001, 1000) if problem.preset == "custom" else (1,):
+            problem.loss(Contender("auto", unit=unit), seeds)
+    rivals = [problem.best_rate(name, search_seeds) for name in names if name in FIRST_RATES]
+    rivals += [Contender(name) for name in names if name in TUNING_FREE]
+    if rivals:
+        problem.loss(min(rivals, key=lambda rival: problem.loss(rival, search_seeds)), seeds)
 
 
 def main() -> None:
@@ -123,14 +153,16 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("problems", nargs="*")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rivals", nargs="*", default=[*FIRST_RATES, "Prodigy", "schedule-free"])
+    parser.add_argument("--search-seeds", type=int, default=3)
+    parser.add_argument("--contenders", nargs="*", default=["auto", *FIRST_RATES, *TUNING_FREE])
     options = parser.parse_args()
     print_header("Problem", "Contender", "Held-out loss (each seed's)", "Seconds")
     with tempfile.TemporaryDirectory() as frames:
         for name, (preset, settings) in problems(options.data).items():
             if name in (options.problems or [name]):
                 cached = {"data.cache": frames} if preset != "custom" else {}
-                compare(name, preset, settings | cached, options.seeds, options.rivals)
+                problem = Problem(name, preset, settings | cached)
+                compare(problem, options.contenders, options.seeds, options.search_seeds)
 
 
 if __name__ == "__main__":
