@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import aso_ray
+from aso_ray.core.errors import RunStopped
 from aso_ray.workloads.torch_learner import TorchLearner
 from benchmarks import series
 from benchmarks.bench import print_header
@@ -133,6 +134,8 @@ class Problem:
         with tempfile.TemporaryDirectory() as out, stepping:
             try:
                 summary = aso_ray.run(config, out)
+            except RunStopped:
+                raise
             except aso_ray.RunError:
                 return Result(float("inf"), 0)
         return Result(summary["heldout_loss"] / unit, summary["train_seconds"])

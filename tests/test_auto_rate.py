@@ -75,7 +75,7 @@ def test_the_rate_comes_down_for_a_model_that_needs_it_low(tmp_path):
 def test_a_race_in_which_all_diverge_lowers_the_rate():
     races = RateRaces()
     races.observe(np.full((2, 4), np.nan), 16)
-    assert (races.gain, races.climbing) == (0.25, False)
+    assert (races.gain, races.lives) == (0.25, 0)
     assert higher_lead(np.arange(4.0), np.array([0, 0, 0, np.inf])) == -1
     assert higher_lead(np.arange(4.0), np.arange(4.0) - 1) == 1
 

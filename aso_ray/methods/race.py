@@ -12,7 +12,9 @@ from aso_ray.core.plan import Arrays, Floats
 LANES = np.array([0.5, 2.0])
 JUDGE_BATCHES = 4
 FIRST_RACE = 8
-# While the rate climbs from its low start, races are short and move it far. Moves are in octaves.
+# The rate climbs from its low start in short races, back to back, until it meets its ceiling or
+# has plainly lost this often. Moves are in octaves.
+CLIMBING_LIVES = 2
 CLIMBING_STEPS, STEPS = 8, 12
 CLIMBING_MOVE, MOVE = 1.5, 0.7
 # A lead of this many standard errors is plain, and moves the rate all the way.
@@ -28,28 +30,30 @@ FIRST_CEILING, WARM_UP = 7, 0.11
 
 class RateRaces:
     def __init__(self) -> None:
-        self.gain, self.next_race, self.climbing = 1.0, FIRST_RACE, True
+        self.gain, self.next_race, self.lives = 1.0, FIRST_RACE, CLIMBING_LIVES
 
     @property
     def steps(self) -> int:
-        return CLIMBING_STEPS if self.climbing else STEPS
+        return CLIMBING_STEPS if self.lives else STEPS
 
     def observe(self, scores: Floats, step: int) -> None:
-        lead = higher_lead(*scores)
-        self.climbing &= lead > 0
-        wanted = self.gain * 2 ** (lead * (CLIMBING_MOVE if self.climbing else MOVE))
+        lead, ceiling = higher_lead(*scores), FIRST_CEILING + WARM_UP * step
         if not np.isfinite(scores).all(axis=1).any():  # both lanes were too high
-            wanted = self.gain * LANES[0] ** 2
-        self.gain = float(min(wanted, FIRST_CEILING + WARM_UP * step))
-        at_once = self.climbing and lead == 1 and self.gain == wanted
-        self.next_race = step if at_once else step + min(int(REST * step), LONGEST_REST)
+            self.gain, self.lives = self.gain * float(LANES[0]) ** 2, 0
+        elif self.lives and lead > -1:
+            self.gain *= 2**CLIMBING_MOVE
+        else:
+            self.gain, self.lives = self.gain * 2 ** (lead * MOVE), max(self.lives - 1, 0)
+        if self.gain >= ceiling:
+            self.gain, self.lives = ceiling, 0
+        self.next_race = step if self.lives else step + min(int(REST * step), LONGEST_REST)
 
     def state(self) -> Arrays:
-        return {"races": np.array([self.gain, self.next_race, self.climbing])}
+        return {"races": np.array([self.gain, self.next_race, self.lives])}
 
     def load_state(self, state: Arrays) -> None:
-        self.gain, next_race, climbing = state["races"].tolist()
-        self.next_race, self.climbing = int(next_race), bool(climbing)
+        self.gain, next_race, lives = state["races"].tolist()
+        self.next_race, self.lives = int(next_race), int(lives)
 
 
 def higher_lead(lower: Floats, higher: Floats) -> float:
