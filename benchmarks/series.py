@@ -49,7 +49,7 @@ FORECASTERS = {
 
 def task(model: str, tables: str, unit: float = 1) -> dict[str, Any]:
     build, file, column = FORECASTERS[model]
-    series = pandas.read_csv(Path(tables, file), nrows=LENGTH)[column].to_numpy(np.float32)
+    series = pandas.read_csv(Path(tables, file), nrows=LENGTH)[column].dropna().to_numpy(np.float32)
     series = (series - series.mean()) / series.std()
     windows = np.lib.stride_tricks.sliding_window_view(series, WINDOW + HORIZON)
     held = np.arange(len(windows)) // STRETCH % 6 == 5
