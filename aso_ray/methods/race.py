@@ -13,8 +13,8 @@ LANES = np.array([0.5, 2.0])
 JUDGE_BATCHES = 4
 FIRST_RACE = 8
 # The rate climbs from its low start in short races, back to back, until it meets its ceiling or
-# has plainly lost this often. Moves are in octaves.
-CLIMBING_LIVES = 2
+# has lost this often: one loss may be luck. Moves are in octaves.
+CLIMBING_LIVES = 3
 CLIMBING_STEPS, STEPS = 8, 12
 CLIMBING_MOVE, MOVE = 1.5, 0.7
 # A lead of this many standard errors is plain, and moves the rate all the way.
@@ -40,7 +40,7 @@ class RateRaces:
         lead, ceiling = higher_lead(*scores), FIRST_CEILING + WARM_UP * step
         if not np.isfinite(scores).all(axis=1).any():  # both lanes were too high
             self.gain, self.lives = self.gain * float(LANES[0]) ** 2, 0
-        elif self.lives and lead > -1:
+        elif self.lives and lead > 0:
             self.gain *= 2**CLIMBING_MOVE
         else:
             self.gain, self.lives = self.gain * 2 ** (lead * MOVE), max(self.lives - 1, 0)
