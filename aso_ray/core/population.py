@@ -129,7 +129,8 @@ class Replica:
 
     def _run_lanes(self, plan: Round, share: range) -> tuple[Floats, dict[int, list[Any]]]:
         """The losses of each lane of `share`, and the state that it ends in."""
-        state, losses, ends = self.learner.stepped_state(), [], {}
+        state, losses = self.learner.stepped_state(), []
+        ends: dict[int, list[Any]] = {}
         if len(share) > 1:
             self._start.save(state)
         for lane in share:

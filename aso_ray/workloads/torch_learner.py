@@ -286,10 +286,10 @@ class TorchLearner(Learner):
         before = [part.clone() for part in unused]
         if self._average:
             self._average.add(self.weights)
-        rule, (*others, last) = self.rule._replace(rate=self.gain * self.base_rate()), self._pieces
-        for piece in others:
-            descend(rule, *piece, self.totals.clone())
-        descend(rule, *last, self.totals)
+        rule = self.rule._replace(rate=self.gain * self.base_rate())
+        for place, (weights, gradient, moments) in enumerate(self._pieces, start=1):
+            totals = self.totals if place == len(self._pieces) else self.totals.clone()
+            descend(rule, weights, gradient, moments, totals)
         overwrite(unused, before)
 
     @torch.no_grad()
