@@ -37,6 +37,8 @@ def test_tensorboard_gets_every_curve(tmp_path):
 )
 def test_every_method_trains_under_each_loss(tmp_path, method, loss):
     settings = f"method.name={method}", f"loss.name={loss}", "max_samples=299"
+    if method == "mag":  # a step on two frames is mostly noise
+        settings += "method.unit=8", "method.j_max=2"
     summary = train("demo", tmp_path, *UNRELATED_FRAMES, *settings)
     assert (summary["samples"], summary["failed_steps"]) == (299, 0)
     assert summary["steps"] > 3
