@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/aso-ray run demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 wheel-check: install
 	.ci/wheel $(BIN)/python

@@ -9,3 +9,5 @@ settings.load_profile("seeded")
 # Ray reads its token once in a process, so every cluster of the tests shares this one.
 os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
 os.environ.pop("RAY_ADDRESS", None)
+# Tests run side by side, where a thread that spins would starve the one that it waits for.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
