@@ -87,7 +87,7 @@ def install(tmp_path):
     shutil.copytree(PRESETS, package / "presets", ignore=ignored, dirs_exist_ok=True)
 
     def run(code, **variables):
-        environment = {"PYTHONPATH": str(package.parent), **variables}
+        environment = {"PYTHONPATH": str(package.parent), "HOME": str(tmp_path), **variables}
         result = subprocess.run(
             [sys.executable, "-c", code], env=environment, cwd=tmp_path, capture_output=True
         )
@@ -108,13 +108,15 @@ def test_it_runs_where_no_cache_can_be_written(install):
     assert "excess_risk" in output and output.count("NUMBA_CACHE_DIR") == 1
 
 
-def test_a_kernel_is_compiled_again_when_a_module_that_it_calls_changes(install):
+def test_a_kernel_is_compiled_once_for_all_copies_until_a_module_that_it_calls_changes(install):
     package, run = install
     code = (
         "from aso_ray.methods.base import update_keys as keys;"
         "print(keys(1, 2, 1, 1), sum(keys.stats.cache_hits.values()))"
     )
-    (first, misses), (second, hits) = run(code).split(), run(code).split()
+    copy = shutil.copytree(package, package.parents[1] / "shipped" / "aso_ray")
+    first, misses = run(code).split()
+    second, hits = run(code, PYTHONPATH=str(copy.parent)).split()
     assert (second, misses, hits) == (first, "0", "1")
     called = package / "kernels" / "randomness.py"
     called.write_text(called.read_text().replace("uint64(30)", "uint64(29)"))

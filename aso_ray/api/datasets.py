@@ -3,7 +3,6 @@
 No checksums are pinned: a download is held only against the length that the server announces.
 """
 
-import os
 import shutil
 import subprocess
 import tempfile
@@ -19,6 +18,7 @@ from rich.console import Console
 
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.files import atomic_writer
+from aso_ray.core.machine import user_cache
 from aso_ray.core.settings import local_path, without_secrets
 
 UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
@@ -52,7 +52,7 @@ def fetch(name: str, cache: str | Path | None = None, mirror: str | None = None)
     if name not in PUBLISHED:
         known = ", ".join([*PUBLISHED, *RESTRICTED])
         raise InputError(RESTRICTED.get(name, f"{name}: no such data set. There are {known}"))
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "aso-ray")
+    home = user_cache()
     folder = local_path(cache or home, "--cache").absolute() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)

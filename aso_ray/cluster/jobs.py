@@ -88,7 +88,7 @@ def _staged(order: dict[str, Any]) -> Iterator[dict[str, Any]]:
         # It may hold a camera's password, and Ray keeps a file's mode when it unpacks it.
         (working / ORDER_FILE).touch(0o600)
         (working / ORDER_FILE).write_text(json.dumps(order))
-        # Apart from the order, so that nodes reuse the package and its compiled kernels.
+        # Apart from the order, so that nodes reuse the package.
         yield {
             "py_modules": [str(package)],
             "working_dir": str(working),

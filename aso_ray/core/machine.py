@@ -18,6 +18,11 @@ TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4
 _keeping_memory = False
 
 
+def user_cache() -> Path:
+    """It may start with `~`."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "aso-ray")
+
+
 def usable_cores() -> int:
     """The cores that this process may run on, within a Slurm allocation or a container's quota."""
     has_affinity = hasattr(os, "sched_getaffinity")

@@ -2,13 +2,18 @@
 
 import logging
 import re
+import tempfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from numba import njit
+import numba
+from numba.core import caching
+
+from aso_ray.core.machine import user_cache
 
 log = logging.getLogger(__name__)
 
@@ -22,23 +27,36 @@ def jit(signature: Any = None, **options: Any) -> Callable[[Function], Function]
     """As `njit`. With a `signature`, the function is loaded at once and not at its first call."""
 
     def decorate(function: Function) -> Function:
-        dispatcher: Any = njit(**options)(function)
-        try:
-            dispatcher.enable_caching()
-        except RuntimeError:
-            _say_that_nothing_is_cached()
-        else:
-            # Numba watches the function's own file, and would miss an edit to one that it calls.
-            # It checks the version before it unpickles types, whose classes may be gone.
-            index, source = dispatcher._cache._cache_file, Path(function.__code__.co_filename)
-            index._source_stamp = source_stamp(source)
-            index._version = index._version, index._source_stamp
+        dispatcher: Any = numba.njit(**options)(function)
+        if _cache_folder():
+            with suppress(RuntimeError):  # the disk has filled up since
+                dispatcher._cache = _Cache(function)
         if signature is not None:
             dispatcher.compile(signature)
             dispatcher.disable_compile()
         return dispatcher
 
     return decorate
+
+
+class _ByContent(caching.InTreeCacheLocator):
+    """Numba goes by a function's own file and where it lies. It would miss an edit to a file that
+    the function calls, and compile again for each copy of the package that a job ships."""
+
+    def get_cache_path(self) -> str:
+        module = Path(self._py_file)
+        return f"{_cache_folder()}/{numba.__version__}-{module.stem}-{source_stamp(module):08x}"
+
+    def get_source_stamp(self) -> int:
+        return source_stamp(Path(self._py_file))
+
+
+class _Results(caching.CompileResultCacheImpl):
+    _locator_classes = (_ByContent,)  # type: ignore[assignment]
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Results
 
 
 @cache
@@ -63,8 +81,15 @@ def _read(module: Path) -> tuple[int, list[Path]]:
 
 
 @cache
-def _say_that_nothing_is_cached() -> None:
+def _cache_folder() -> Path | None:
+    given = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    for folder in filter(None, [given, user_cache() / "kernels", _ROOT / "aso_ray/__pycache__"]):
+        with suppress(OSError, RuntimeError):
+            (folder := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
     log.warning(
         "Neither the install nor the home folder can be written, so each run compiles its kernels. "
         "Set NUMBA_CACHE_DIR to a folder that can keep them"
     )
+    return None
