@@ -2,7 +2,7 @@
 
 python -m benchmarks.rates DATA [PROBLEM ...] [--seeds 3] [--search-seeds 3] [--contenders auto ...]
 
-Each rival runs with the search's seeds, and the best of them with all.
+Each fixed rate runs with the search's seeds, and the best of them with all.
 """
 
 import argparse
@@ -145,10 +145,10 @@ def compare(problem: Problem, names: list[str], seeds: int, search_seeds: int) -
     if "auto" in names:
         for unit in (1, 0.001, 1000) if problem.preset == "custom" else (1,):
             problem.loss(Contender("auto", unit=unit), seeds)
-    rivals = [problem.best_rate(name, search_seeds) for name in names if name in FIRST_RATES]
-    rivals += [Contender(name) for name in names if name in TUNING_FREE]
-    if rivals:
-        problem.loss(min(rivals, key=lambda rival: problem.loss(rival, search_seeds)), seeds)
+    if fixed := [problem.best_rate(name, search_seeds) for name in names if name in FIRST_RATES]:
+        problem.loss(min(fixed, key=lambda rival: problem.loss(rival, search_seeds)), seeds)
+    for name in filter(names.__contains__, TUNING_FREE):
+        problem.loss(Contender(name), seeds)
 
 
 def main() -> None:

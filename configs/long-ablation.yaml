@@ -2,6 +2,7 @@
 extends: ucf101-small
 data: {validation: true}
 method: {name: aso_long}
+optim: {rate: 0.03, average: false}
 evaluate: {times: 1}
 sweep:
   - seed: [0, 1, 2]

@@ -15,9 +15,9 @@ when:
   loss.name=simclr method.name=sgd,fixed: {optim.rate: 0.003}
   loss.name=simclr method.name=adagrad: {optim.rate: 0.3}
   loss.name=simclr method.name=mag,shuffled: {optim.rate: 0.1}
-  loss.name=simclr method.name=aso_long,reservoir: {optim.rate: 0.03}
-  method.name=aso_long: {optim.average: true}
+  loss.name=simclr method.name=reservoir: {optim.rate: 0.03}
   loss.name=barlow_twins: {optim.rate: 0.0003}
   loss.name=barlow_twins method.name=sgd,orthogonal: {optim.rate: 0.0001}
-  loss.name=barlow_twins method.name=aso_long,reservoir,shuffled: {optim.rate: 0.003}
+  loss.name=barlow_twins method.name=reservoir,shuffled: {optim.rate: 0.003}
   loss.name=barlow_twins method.name=adagrad,mag: {optim.rate: 0.3}
+  method.name=aso_long: {optim.rate: auto, optim.average: true}
