@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 from aso_ray.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from aso_ray.api.backbone import embed, export, probe
     from aso_ray.api.datasets import fetch
     from aso_ray.api.estimate import dry_run
     from aso_ray.api.fitting import fit, load_weights
     from aso_ray.api.scoring import predict
     from aso_ray.api.sweeping import sweep
+    from aso_ray.api.video.backbone import probe
+    from aso_ray.api.video.classifying import classify
+    from aso_ray.api.video.embedding import embed
+    from aso_ray.api.video.exporting import export
+    from aso_ray.api.video.selecting import select
     from aso_ray.config import Config, load_config
     from aso_ray.reports.report import report
     from aso_ray.training.runner import resume, run
@@ -20,6 +24,7 @@ __all__ = [
     "Config",
     "InputError",
     "RunError",
+    "classify",
     "dry_run",
     "embed",
     "export",
@@ -32,24 +37,27 @@ __all__ = [
     "report",
     "resume",
     "run",
+    "select",
     "sweep",
 ]
 
 # Imported on first use, so that `aso-ray --help` is quick.
 _HOMES = {
     "Config": "config",
+    "classify": "api.video.classifying",
     "dry_run": "api.estimate",
-    "embed": "api.backbone",
-    "export": "api.backbone",
+    "embed": "api.video.embedding",
+    "export": "api.video.exporting",
     "fetch": "api.datasets",
     "fit": "api.fitting",
     "load_config": "config",
     "load_weights": "api.fitting",
     "predict": "api.scoring",
-    "probe": "api.backbone",
+    "probe": "api.video.backbone",
     "report": "reports.report",
     "resume": "training.runner",
     "run": "training.runner",
+    "select": "api.video.selecting",
     "sweep": "api.sweeping",
 }
 

@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 import aso_ray
 from aso_ray.api.terminal import (
     messages_on_terminal,
+    show_classes,
     show_entries,
     show_run,
     show_sweep,
@@ -46,6 +47,9 @@ Overrides = Annotated[
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")]
 Run = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A video run's folder, or timm/NAME.")]
+Footage = Annotated[Path, typer.Argument(metavar="FOOTAGE", help="Videos or images.")]
+CsvFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv file.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out, if any.")]
 
 
@@ -128,34 +132,73 @@ def submit(
 
 
 @app.command()
-def probe(folder: Run, overrides: Overrides = None) -> None:
-    """Evaluate a video run's backbone, such as on data.probe_path=FOLDER."""
-    show_entries(aso_ray.probe(folder, overrides or []))
+def probe(model: Model, overrides: Overrides = None) -> None:
+    """Evaluate a backbone, such as on data.probe_path=FOLDER."""
+    show_entries(aso_ray.probe(model, overrides or []))
 
 
 @app.command()
 def export(
-    folder: Run,
+    model: Model,
     overrides: Overrides = None,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .pt or .safetensors file.")] = Path(
-        "backbone.pt"
-    ),
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A .pt, .safetensors or .onnx file.")
+    ] = Path("backbone.pt"),
 ) -> None:
-    """Write a video run's backbone as a torchvision state dict, and state its preprocessing."""
-    show_entries({"file": out} | aso_ray.export(folder, out, overrides or []))
+    """Write a backbone as a state dict or as ONNX, and state what it expects."""
+    show_entries({"file": out} | aso_ray.export(model, out, overrides or []))
 
 
 @app.command()
 def embed(
-    folder: Run,
-    footage: Annotated[Path, typer.Argument(metavar="FOOTAGE", help="Videos or images.")],
+    model: Model,
+    footage: Footage,
     overrides: Overrides = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet or .csv file.")] = Path(
         "embeddings.parquet"
     ),
 ) -> None:
     """Write a row of features for each frame, with its source and time."""
-    print(f"{aso_ray.embed(folder, footage, out, overrides or []):,} frames in {out}")
+    print(f"{aso_ray.embed(model, footage, out, overrides or []):,} frames in {out}")
+
+
+@app.command()
+def classify(
+    model: Model,
+    labelled: Annotated[
+        Path, typer.Argument(metavar="LABELLED", help="A folder of examples for each class.")
+    ],
+    footage: Footage,
+    overrides: Overrides = None,
+    out: CsvFile = Path("labels.csv"),
+    seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="A row for each S seconds, not each file.")
+    ] = None,
+) -> None:
+    """Label footage from a few examples, and say how well each class is told apart."""
+    figures = aso_ray.classify(model, labelled, footage, out, overrides or [], seconds=seconds)
+    show_classes(figures)
+    print(f"{figures['rows']:,} rows in {out}")
+
+
+@app.command()
+def select(
+    model: Model,
+    footage: Footage,
+    overrides: Overrides = None,
+    out: CsvFile = Path("selection.csv"),
+    count: Annotated[int, typer.Option(metavar="N", help="How many frames.")] = 24,
+    like: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Those most like this image or video.")
+    ] = None,
+    at: Annotated[float, typer.Option(metavar="S", help="The second of that video.")] = 0,
+    odd: Annotated[bool, typer.Option("--odd", help="Those least like any other.")] = False,
+) -> None:
+    """Pick varied, similar or odd frames, as a table and a contact sheet."""
+    rows = aso_ray.select(
+        model, footage, out, overrides or [], count=count, like=like, at=at, odd=odd
+    )
+    print(f"{len(rows)} frames in {out} and {out.with_suffix('.jpg')}")
 
 
 @app.command()

@@ -1,5 +1,6 @@
 import os
 import secrets
+import tempfile
 
 from hypothesis import settings
 
@@ -11,3 +12,7 @@ os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
 os.environ.pop("RAY_ADDRESS", None)
 # Tests run side by side, where a thread that spins would starve the one that it waits for.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
+# Nothing is downloaded or reported: tests/pretrained.py fills this cache.
+_hub = tempfile.TemporaryDirectory(prefix="hub-")
+os.environ |= {"HF_HUB_CACHE": _hub.name, "HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1"}

@@ -103,5 +103,5 @@ def test_a_key_that_is_close_to_none_gets_no_suggestion(key):
 def test_a_backbone_is_suggested_only_where_one_is_close(tmp_path):
     with pytest.raises(InputError, match=r"Did you mean resnet18\?"):
         train("demo", tmp_path, "model.name=resnet-18")
-    with pytest.raises(InputError, match=r"dinov2-small'\. Give small_cnn"):
+    with pytest.raises(InputError, match=r"dinov2-small'\. Give timm/NAME, small_cnn"):
         train("demo", tmp_path, "model.name=facebook/dinov2-small")

@@ -36,11 +36,15 @@ def test_footage(tmp_path):
         clip = tmp_path / "labelled" / ("dark", "light")[number % 2] / f"{number}.mp4"
         write_video(clip, numbered_frames(3, number + 40 * (number % 2)))
     small = ["batch_size=4", "data.width=40", "data.height=32", "augment.size=32"]
+    model = torchvision.models.resnet18()
+    torch.save(model.state_dict(), tmp_path / "start.pt")
+    small += ["model.weights_path=start.pt", "data.min_change=0", "evaluate.times=1"]
     output = example("footage.sh", tmp_path, "my footage", "labelled", *small, "cluster.actors=0")
 
-    assert figures(r"(?m)^samples +(\d+)", output) == [20, 20]
-    assert "estimated_train_minutes" in output and "probe_accuracy" in output
-    model = torchvision.models.resnet18()
+    assert figures(r"(?m)^samples +(\d+)", output) == [20]
+    assert "The probe differs by" in output and "Accuracy 100.0%" in output
+    assert (tmp_path / "labels.csv").read_text().splitlines()[1].startswith("cam 1.mp4,0.0,3.8,")
+    assert (tmp_path / "varied.jpg").exists()
     model.load_state_dict(torch.load(tmp_path / "backbone.pt"), strict=True)
     rows = pyarrow.parquet.read_table(tmp_path / "embeddings.parquet").to_pydict()
     assert set(rows["source"]) == {"cam 1.mp4"}

@@ -41,7 +41,7 @@ def dry_run(config: Config) -> dict[str, Any]:
         began, first = time.perf_counter(), 0
         advance(1, 1)
         if not method.steps and not stream.live:
-            raise InputError(too_short(method.seen, method))
+            raise InputError(too_short(method.seen, method, stream))
         if not intake.ended:  # the first step is slower than the rest
             began, first = time.perf_counter(), method.seen
         while not intake.ended and time.perf_counter() - began < TRIAL_SECONDS:

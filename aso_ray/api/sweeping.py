@@ -17,7 +17,7 @@ from aso_ray.config import Config, load_config
 from aso_ray.config.comparing import difference, inherit, settle
 from aso_ray.config.grid import Point, load_grid
 from aso_ray.core.errors import InputError, RunError
-from aso_ray.core.settings import PLACEMENT_KEYS, local_path, without_secrets
+from aso_ray.core.settings import PLACEMENT_KEYS, local_path, shown
 from aso_ray.store.folder import RunFolder, claim, find_runs
 from aso_ray.training.runner import build_workload, run
 from aso_ray.training.signals import deferred_stop
@@ -117,8 +117,5 @@ def _is_run_of(point: Point, saved: Config) -> bool:
 
 
 def _folder_name(choices: dict[str, Any]) -> str:
-    parts = (
-        f"{key.removesuffix('.name')}={Path(without_secrets(str(v))).name}"
-        for key, v in choices.items()
-    )
+    parts = (f"{key.removesuffix('.name')}={Path(shown(v)).name}" for key, v in choices.items())
     return re.sub(r"[^\w.=,+-]", "_", ",".join(parts), flags=re.ASCII)[:LONGEST_NAME] or "run"

@@ -61,8 +61,32 @@ def show_run(summary: dict[str, Any], folder: Path) -> None:
 
     taken = load_config(folder / "config.yaml").task.writes_stdout
     with redirect_stdout(sys.stderr if taken else sys.stdout):
-        show_entries(summary)
+        show_entries({name: value for name, value in summary.items() if name != "verdict"})
+        if "verdict" in summary:
+            print(f"\n{summary['verdict']}")
         print(f"\nCurves: {tensorboard_command(folder)}")
+
+
+def show_classes(figures: dict[str, Any]) -> None:
+    """Each class's figures, and beside them its row of the confusion matrix."""
+    if figures["accuracy"] is None:
+        print("With one example of each class, the accuracy cannot be measured")
+        return
+    how = "the labelled examples, by cross-validation"
+    if figures["measured_on"] == "footage":
+        how = "the footage that lies in its class's folder"
+    print(f"Accuracy {figures['accuracy']:.1%}, on {how}\n")
+    classes, width = figures["classes"], max(map(len, figures["classes"]))
+    numbers = "".join(f"{number:5}" for number in range(1, len(classes) + 1))
+    print(f"{'':{width + 4}} precision recall   taken for{numbers}")
+    for number, (name, row) in enumerate(zip(classes, figures["confusion"], strict=True), start=1):
+        precision, recall = (
+            "" if classes[name][it] is None else f"{classes[name][it]:.0%}"
+            for it in ("precision", "recall")
+        )
+        counts = "".join(f"{count or '.':>5}" for count in row)
+        print(f"{number:3} {name:{width}} {precision:>9} {recall:>6}{'':12}{counts}")
+    print()
 
 
 def show_sweep(folder: Path) -> None:

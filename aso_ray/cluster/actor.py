@@ -48,7 +48,7 @@ class ReplicaActor:
 
         join_group(place, ray.util.get_node_ip_address(), rank, size, own_gpu, wait)
         self.rank, self.size = rank, size
-        self._team = Team(rank, size, broadcast)
+        self._team = self.replica.learner.peers = Team(rank, size, broadcast)
 
     def follow(self, samples: Samples, plan: Chain | Round) -> Outcome:
         if isinstance(plan, Chain):

@@ -57,7 +57,11 @@ class Config:
     def input_paths(self) -> dict[str, Path]:
         """The files and folders that the run reads, by key."""
         settings = flatten(self.task.model_dump()).items()
-        return {k: v for k, v in settings if isinstance(v, Path) and k.endswith("path")}
+        paths = {key: value for key, value in settings if key.endswith("path")}
+        for key, listed in list(paths.items()):
+            if isinstance(listed, list):
+                paths |= {f"{key}[{place}]": path for place, path in enumerate(listed)}
+        return {key: path for key, path in paths.items() if isinstance(path, Path)}
 
 
 def sections_of(field: FieldInfo) -> list[type[BaseModel]]:

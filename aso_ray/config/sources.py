@@ -1,6 +1,8 @@
 """Reading presets, YAML files and overrides, and laying them over one another."""
 
 import copy
+import csv
+import os
 import re
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
@@ -130,6 +132,8 @@ def parse_value(key: str, text: str) -> Any:
     """A number, boolean, null, list or mapping where `text` is one; otherwise the text itself."""
     if text == "null":
         return None
+    if key == "data.path" and re.fullmatch(r"\[.*[,/].*\]", text) and not os.path.lexists(text):
+        return next(csv.reader([text[1:-1]], skipinitialspace=True))
     if TEXT_KEYS.search(key):
         return text
     if text[:1] in ("[", "{") or re.fullmatch(r"true|false|[-+]?[\d_.]+([eE][-+]?\d+)?", text):
@@ -164,10 +168,16 @@ def _override(tree: Tree, settings: Tree) -> None:
 
 
 def _holds(condition: str, tree: Tree) -> bool:
-    """`a=x,y b=z` holds where a is x or y, and b is z."""
+    """`a=x,y b=z` holds where a is x or y, and b is z. An option that ends in * is a prefix."""
     flat = flatten(tree)
     tests = map(split_override, str(condition).split())
     return all(
-        flat.get(key) in [parse_value(key, option) for option in options.split(",")]
+        any(_fits(flat.get(key), parse_value(key, option)) for option in options.split(","))
         for key, options in tests
     )
+
+
+def _fits(value: Any, option: Any) -> bool:
+    if value is not None and isinstance(option, str) and option.endswith("*"):
+        return str(value).startswith(option[:-1])
+    return value == option

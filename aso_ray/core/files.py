@@ -52,6 +52,13 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
         raise RunError(f"{path}: the disk is full ({error.strerror})") from error
 
 
+def out_path(out: str | Path, *endings: str) -> Path:
+    path = local_path(out, "--out")
+    if path.suffix not in endings:
+        raise InputError(f"{path}: the name must end in {' or '.join(endings)}")
+    return path
+
+
 def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
     """CSV in which text stays text: an apostrophe goes before what a spreadsheet would run."""
     text = io.StringIO()

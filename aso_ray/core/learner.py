@@ -47,12 +47,17 @@ class Learner(ABC):
 
     team: Team | None = None
     """Where set, `step` may share the batches of one update out among the team."""
+    peers: Team | None = None
+    """All the replicas of a run on several actors. `catch_up` may share its work among them."""
     gain: float = 1.0
     """Multiplies the learning rate. Only a workload that is `raceable` gets any but 1."""
 
     @abstractmethod
     def ingest(self, samples: Samples, store: Ints) -> None:
         """See new samples, once and outside any candidate, and keep them in the slots `store`."""
+
+    def catch_up(self) -> None:  # noqa: B027
+        """Work on new samples that can wait until a step needs it. Every replica is called."""
 
     @abstractmethod
     def step(self, updates: Updates, index: int) -> float:
@@ -83,6 +88,7 @@ class Learner(ABC):
         start = 0
         for index, end in enumerate(chain.arrived):
             self.ingest(samples[start:end], chain.store[start:end])
+            self.catch_up()
             losses[index] = self.step(chain.updates, index)
             start = end
         if start < len(samples):

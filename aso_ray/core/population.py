@@ -83,6 +83,7 @@ class Replica:
             seconds = time.perf_counter() - began
         else:
             learner.ingest(samples, plan.store)
+            learner.catch_up()
             team = team or ALONE
             losses, ends = self._run_lanes(plan, range(team.rank, plan.lanes, team.size))
             seconds = time.perf_counter() - began
@@ -97,6 +98,7 @@ class Replica:
         candidates = list(range(len(contest.kappas)) if share is None else share)
         learner.team = None
         learner.ingest(samples, contest.store)
+        learner.catch_up()
         state = learner.stepped_state()
         self._start.save(state)
         losses: list[Any] = []

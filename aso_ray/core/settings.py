@@ -51,6 +51,17 @@ def without_secrets(text: str) -> str:
     return f"{scheme}://{'...' if '@' in tail else authority.rpartition('@')[2]}"
 
 
+def shown(value: Any) -> str:
+    """A setting as text, without secrets."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(shown, value))}]"
+    return without_secrets(str(value))
+
+
+def holds_secret(value: Any) -> bool:
+    return any(map(holds_secret, value)) if isinstance(value, list) else shown(value) != str(value)
+
+
 def without_any_secrets(message: str) -> str:
     """For a message that repeats what the user typed."""
     return URL.sub(lambda url: without_secrets(url[0]), message)

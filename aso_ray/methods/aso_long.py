@@ -86,7 +86,7 @@ class AsoLong(Method):
         self.take = math.ceil(self.size / (config.replay or REPLAY[config.aim]))
         if self.tracking:
             self.average_steps = TRACKING_AVERAGE_STEPS
-        self.rates = RateRaces()
+        self.rates = RateRaces(setup.gentle)
         if not setup.auto_rate:
             self.rates.next_race = NEVER
         # With momentum, one step shows too little of what a larger one does.

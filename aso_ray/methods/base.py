@@ -24,6 +24,8 @@ class MethodSetup(NamedTuple):
     auto_rate: bool = False
     averaged: bool = False
     """The result is an average of the weights."""
+    gentle: bool = False
+    """The model knows things that the stream cannot teach it again."""
 
 
 class MethodConfig(Settings):

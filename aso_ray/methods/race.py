@@ -26,18 +26,24 @@ REST, LONGEST_REST = 0.35, 1000
 # A new model gains from a high rate for some steps and is harmed by it for good, which no race can
 # see. So the gain has a ceiling, which grows by this much with each step.
 FIRST_CEILING, WARM_UP = 7, 0.11
+# Nor can a race see all that a pretrained model forgets. Its rate never climbs, and may only fall.
+FIRST_GENTLE_RACE = 256
 
 
 class RateRaces:
-    def __init__(self) -> None:
-        self.gain, self.next_race, self.lives = 1.0, FIRST_RACE, CLIMBING_LIVES
+    def __init__(self, gentle: bool = False) -> None:
+        self.gain, self._gentle = 1.0, gentle
+        self.next_race, self.lives = (
+            (FIRST_GENTLE_RACE, 0) if gentle else (FIRST_RACE, CLIMBING_LIVES)
+        )
 
     @property
     def steps(self) -> int:
         return CLIMBING_STEPS if self.lives else STEPS
 
     def observe(self, scores: Floats, step: int) -> None:
-        lead, ceiling = higher_lead(*scores), FIRST_CEILING + WARM_UP * step
+        lead = higher_lead(*scores)
+        ceiling = 1.0 if self._gentle else FIRST_CEILING + WARM_UP * step
         if not np.isfinite(scores).all(axis=1).any():  # both lanes were too high
             self.gain, self.lives = self.gain * float(LANES[0]) ** 2, 0
         elif self.lives and lead > 0:

@@ -13,7 +13,7 @@ import yaml
 
 from aso_ray.config import Config
 from aso_ray.core.errors import InputError
-from aso_ray.core.settings import flatten, identity, without_any_secrets, without_secrets
+from aso_ray.core.settings import flatten, identity, shown, without_any_secrets
 from aso_ray.store.folder import RunFolder, find_runs
 from aso_ray.store.metrics import read_metrics
 from aso_ray.workloads import find_workload
@@ -152,7 +152,7 @@ def _shortened(key: str, values: list[Any]) -> list[Any]:
     """Paths go by their last part where that tells them apart."""
     if not key.endswith("path"):
         return values
-    values = [value and without_secrets(value) for value in values]
+    values = [value and shown(value) for value in values]
     names = [value and Path(value).name for value in values]
     return names if len(set(names)) == len(set(values)) else values
 

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from aso_ray.core.errors import InputError
 from aso_ray.core.files import atomic_writer
 from aso_ray.core.machine import in_ray_job
-from aso_ray.core.settings import flatten, without_secrets
+from aso_ray.core.settings import flatten, holds_secret
 from aso_ray.store.metrics import json_safe
 
 
@@ -60,7 +60,7 @@ class RunFolder:
 
     def write_config(self, config: dict[str, Any]) -> None:
         with atomic_writer(self.config) as file:
-            if any(without_secrets(text) != text for text in map(str, flatten(config).values())):
+            if any(map(holds_secret, flatten(config).values())):
                 Path(file.name).chmod(0o600)  # a camera's URL holds its password
             yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True, encoding="utf-8")
 

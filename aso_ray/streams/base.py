@@ -46,6 +46,10 @@ class Stream(ABC):
         """How many samples can be read without waiting or failing. Waits for one; 0 is the end."""
         return sys.maxsize
 
+    def next_stretch(self) -> tuple[str, int]:
+        """The recording that the next samples are of, and how many of them are `ready`."""
+        return "", self.ready()
+
     @abstractmethod
     def read(self, count: int) -> Samples:
         """Up to `count` samples; none means that the stream has ended. If a read of no more than
@@ -67,6 +71,10 @@ class Stream(ABC):
     def facts(self) -> dict[str, Any]:
         """Entries for the run's summary, such as how many files were skipped."""
         return {}
+
+    def passed_over(self) -> str:
+        """A sentence on the samples that it has held back, for a run that ends with too few."""
+        return ""
 
     def close(self) -> None:  # noqa: B027
         """Release files and threads."""

@@ -116,6 +116,7 @@ def build_method(config: Config, workload: Workload) -> Method:
         plain_steps,
         auto,
         auto or bool(task.optim.average),
+        workload.could_forget,
     )
     method = config.training.method.build(setup)
     asked = {"optim.rate=auto": auto, "optim.average": task.optim.average}
@@ -213,7 +214,7 @@ def _require_one_step(config: Config, workload: Workload, method: Method, stream
                 found += count
         length = min(found, length or needed)
     if length is not None and length < needed:
-        raise InputError(too_short(length, method))
+        raise InputError(too_short(length, method, stream))
 
 
 @contextmanager

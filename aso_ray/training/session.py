@@ -66,7 +66,7 @@ class Session:
         self.population = population
         self.stop = stop
         self.schedule = config.training.checkpoint
-        self.length = expected_length(config, stream)
+        self._config = config
         self.store = CheckpointWriter(
             saved, method.slots, workload.sample_bytes, self.schedule.keep
         )
@@ -102,6 +102,11 @@ class Session:
         self.recorder = Recorder(
             self.metrics, population, self.divergence, notes["train_seconds"], ends
         )
+
+    @property
+    def length(self) -> int | None:
+        """A stream's estimate falls as it passes samples over."""
+        return expected_length(self._config, self.stream)
 
     def run(self, progress: Progress, parent: Checkpoint | None) -> None:
         """Train to the end of the stream, and write the summary."""
@@ -155,7 +160,7 @@ class Session:
         if not method.steps and isinstance(stop.failure, InputError):
             raise stop.failure
         if not method.steps and self.intake.ended:
-            raise InputError(too_short(method.seen, method))
+            raise InputError(too_short(method.seen, method, self.stream))
         self._save_if_sound()
         self.divergence.require_sound(method.steps, ending=True)
         ended = self.intake.ended or (self.stream.live and method.steps > 0)
@@ -263,11 +268,11 @@ def weights_sha256(state: Arrays) -> str:
     return digest.hexdigest()
 
 
-def too_short(length: int, method: Method) -> str:
+def too_short(length: int, method: Method, stream: Stream) -> str:
     needed = method.seen + method.intake(1, 1)
     return (
         f"the stream has {length:,} samples, fewer than the {needed:,} of one step. "
-        "Check data.path and max_samples, or lower batch_size"
+        f"{stream.passed_over()}Check data.path and max_samples, or lower batch_size"
     )
 
 

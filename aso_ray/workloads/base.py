@@ -39,6 +39,10 @@ class WorkloadConfig(Settings):
         """The run needs standard output for its results."""
         return False
 
+    def left_to(self, saved: Self) -> tuple[str, ...]:
+        """The keys that it takes from a saved run, if it goes on with that run or its model."""
+        return ()
+
     def in_sweep(self, shared: Path) -> Self:
         """The config for one of many runs, which may keep what they have in common in `shared`."""
         return self
@@ -83,6 +87,8 @@ class Workload(ABC):
     uses_gpu: bool = False
     raceable: bool = False
     """Its learner can find its rate, average its weights, and take a lane in a round."""
+    could_forget: bool = False
+    """Its model comes with knowledge that no loss on the stream measures."""
     smallest_batch: int = 1
     evaluations: int = 0
     """`evaluate` is called before training and at this many even marks along the stream."""

@@ -13,6 +13,7 @@ from aso_ray.workloads.ssl import augment
 from aso_ray.workloads.ssl.config import AugmentConfig
 from tests import own_models
 from tests.own_models import EXACT, outcome, pairs, plain_loop, small, squared
+from tests.pretrained import CNN, VIT, adapting, published
 from tests.ssl.progress import UNRELATED_FRAMES, losses_before_and_after
 from tests.support import train, untimed_metrics, write_table, write_video
 
@@ -79,6 +80,20 @@ def test_races_find_about_the_rate_that_they_find_on_the_cpu(tmp_path):
     assert 1 / 4 < gpu["rate"] / cpu["rate"] < 4
     assert gpu["heldout_loss"] < gpu["untrained_heldout_loss"] - 0.3
     assert gpu["heldout_loss"] == pytest.approx(cpu["heldout_loss"], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("model", "loss"),
+    [(CNN, []), (VIT, []), (CNN, ["loss.name=distil", f"loss.teacher={VIT}"])],
+    ids=str,
+)
+def test_a_pretrained_model_adapts_as_on_the_cpu(tmp_path, model, loss):
+    published(VIT)
+    settings = adapting(model, *loss, "data.generated=2", "evaluate.times=1")
+    cpu, gpu = (train("video", tmp_path / device, *settings, device) for device in (CPU, GPU))
+    assert gpu["untrained_heldout_loss"] == pytest.approx(cpu["untrained_heldout_loss"], rel=0.03)
+    assert gpu["last_loss"] < gpu["first_loss"]
+    assert gpu["last_loss"] == pytest.approx(cpu["last_loss"], rel=0.25)
 
 
 @pytest.mark.usefixtures("without_tf32")

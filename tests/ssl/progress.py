@@ -17,7 +17,9 @@ UNRELATED_FRAMES = ["data.generated=50", "data.stride=48"]
 
 
 def objective(*overrides, size=32):
-    config = aso_ray.load_config("video", ["data.generated=1", *overrides]).task
+    config = aso_ray.load_config(
+        "video", ["data.generated=1", "model.name=resnet18", *overrides]
+    ).task
     return config.loss.build(*build_backbone(config.model.name, size), config.model)
 
 

@@ -8,7 +8,7 @@ from torchvision.transforms.v2 import functional as reference
 
 from aso_ray.core.errors import InputError
 from aso_ray.workloads.ssl import probes
-from aso_ray.workloads.ssl.augment import MEAN, STD, Renderer, centre_square, draw
+from aso_ray.workloads.ssl.augment import IMAGENET, Renderer, centre_square, draw
 from aso_ray.workloads.ssl.config import AugmentConfig
 from aso_ray.workloads.ssl.cpu.banded import banded_product
 from tests.ssl.progress import objective
@@ -42,7 +42,8 @@ def test_losses_and_their_gradients_match_lightlys(ours, lightlys, frames, width
 def render(size=32, **changes):
     draws = centre_square(3, 32, 32)._replace(**{k: np.full(3, v) for k, v in changes.items()})
     views = Renderer(size, torch.from_numpy, banded_product).render(FRAMES, draws)
-    return views * torch.tensor(STD)[:, None, None] + torch.tensor(MEAN)[:, None, None]
+    mean, std = torch.tensor(IMAGENET)[..., None, None]
+    return views * std + mean
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,11 @@ def test_the_collapse_gauge_is_zero_when_all_projections_agree():
 
 @pytest.mark.parametrize(
     "probe",
-    [probes.logistic_accuracy, probes.knn_accuracy, lambda *s: probes.sgd_accuracies(*s, 50)[-1]],
+    [
+        lambda *s: probes.logistic_hits(*s).mean(),
+        probes.knn_accuracy,
+        lambda *s: probes.sgd_hits(*s, 50)[-1].mean(),
+    ],
 )
 def test_probes_find_a_signal_and_only_a_signal(probe):
     rng = np.random.default_rng(0)

@@ -13,16 +13,21 @@ from aso_ray.streams.base import SourceConfig, Stream
 from aso_ray.streams.video.cache import FrameCache
 from aso_ray.streams.video.clip import Clip, FrameFormat
 from aso_ray.streams.video.listing import ClipFinder
+from aso_ray.streams.video.moments import Moments
 from aso_ray.streams.video.stream import FrameStream
 
 VIDEO_SOURCES: Registry["VideoSource"] = Registry("aso_ray.streams.video.sources")
 LARGEST_SIDE = 4096
 Url = Annotated[str, Field(pattern=r"^\w+://", strict=True)]
+Place = Annotated[Url | UserPath, Field(union_mode="left_to_right")]
 
 
 class VideoConfig(Settings):
-    path: Url | UserPath | None = Field(None, union_mode="left_to_right")
-    """A video, a folder of videos or images, a `.txt` manifest, UCF101's folder, or a URL."""
+    path: Place | Annotated[list[Place], Field(min_length=1)] | None = None
+    """A video, a folder of videos or images, a `.txt` manifest, UCF101's folder, or a URL. A list
+    of these is interleaved."""
+    watch: bool = False
+    """A folder never ends: its videos are read as they arrive."""
     source: Annotated[Any | None, VIDEO_SOURCES] = None
     """Where the frames come from; by default told from `path`."""
     generated: PositiveInt | None = None
@@ -35,6 +40,10 @@ class VideoConfig(Settings):
     """Keep at most this many frames a second, by timestamp."""
     stride: PositiveInt = 1
     """Keep one frame in this many, after `fps`."""
+    min_change: float = Field(0, ge=0, le=0.5)
+    """Pass over a frame unless this share of it has changed since the last one that was kept."""
+    neighbours: int = Field(0, ge=0, le=100)
+    """Take a frame's second view from one of up to this many kept frames before it."""
     heldout_path: UserPath | None = None
     """Footage for `heldout_loss`. Unset: the probe's test side."""
     probe_path: UserPath | None = None
@@ -74,6 +83,8 @@ class VideoDataset:
     probe_test: list[Clip] = field(default_factory=list)
     heldout: list[Clip] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
+    parts: list["VideoDataset | InputError"] = field(default_factory=list)
+    """One for each entry of a list of paths."""
 
 
 class VideoSource(SourceConfig):
@@ -96,6 +107,13 @@ class VideoSource(SourceConfig):
         if not dataset.stream:
             raise InputError(f"data.source: {self.name} has no clips")
         return FrameStream(dataset.stream, dataset.facts)
+
+
+def open_footage(config: VideoConfig, dataset: VideoDataset, backlog: int) -> Stream:
+    stream = config.find_source().open(config, dataset, backlog)
+    if dataset.parts or not (config.min_change or config.neighbours):
+        return stream
+    return Moments(stream, (config.height, config.width, 3), config.min_change, config.neighbours)
 
 
 def find_dataset(

@@ -44,7 +44,7 @@ class ClipFinder(NamedTuple):
             return self._manifest(path, key)
         if not path.is_dir():
             return [self._single(path, path.name)]
-        clips = [self.video(file, _name(file, path)) for file in _files(path, VIDEO_ENDINGS)]
+        clips = [self.video(path / name, name) for name in videos_in(path)]
         folders: dict[str, list[Path]] = {}
         for file in () if clips else _files(path, IMAGE_ENDINGS):
             folders.setdefault(_name(file.parent, path), []).append(file)
@@ -93,6 +93,10 @@ class ClipFinder(NamedTuple):
         if not clips:
             raise InputError(f"{key}: {path} lists no videos")
         return clips
+
+
+def videos_in(folder: Path) -> list[str]:
+    return [_name(file, folder) for file in _files(folder, VIDEO_ENDINGS)]
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

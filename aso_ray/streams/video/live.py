@@ -82,7 +82,7 @@ class LiveStream(Stream):
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._closed = self.repeatable = self._resumed = False
         self._failure: Exception | None = None
-        self._received = 0
+        self._received, self._since = 0, time.time()
 
     def wait(self, seconds: float | None) -> bool:
         # Not before: frames that came while the actors were starting would count as dropped.
@@ -97,6 +97,14 @@ class LiveStream(Stream):
             if self._failure and not self._queue:
                 raise self._failure
             return len(self._queue)
+
+    def next_stretch(self) -> tuple[str, int]:
+        """A camera's recording ends with its connection."""
+        at_hand = self.ready()
+        return (
+            "" if self.repeatable else f"{self._since}/{self._position['reconnections']}",
+            at_hand,
+        )
 
     def read(self, count: int) -> np.ndarray:
         frames = np.empty(min(count, self.ready()), self._data.frame_format.dtype["pixels"])

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
@@ -15,7 +15,7 @@ from aso_ray.streams.ahead import ReadAhead
 from aso_ray.streams.base import Position
 from aso_ray.streams.chunked import ChunkedStream
 from aso_ray.streams.video import ledger
-from aso_ray.streams.video.clip import Chunks, Clip, UnreadableClip
+from aso_ray.streams.video.clip import Chunks, Clip, FrameFormat, UnreadableClip
 from aso_ray.streams.video.ledger import Entry
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,10 @@ MOST_THREADS = 16
 class FrameStream(ChunkedStream):
     """Hands out uint8 frames of shape (height, width, 3). An unreadable clip is skipped."""
 
-    def __init__(self, clips: Sequence[Clip], facts: dict[str, Any]) -> None:
-        super().__init__(np.empty(0, clips[0].format.dtype))
+    def __init__(
+        self, clips: Sequence[Clip], facts: dict[str, Any], form: FrameFormat | None = None
+    ) -> None:
+        super().__init__(np.empty(0, (form or clips[0].format).dtype))
         self._clips, self._workers, self._facts = clips, decoding_threads(), facts
         self._skipped: dict[str, str] = {}
         self._entries: dict[Entry, None] = {}  # an ordered set
@@ -42,12 +44,16 @@ class FrameStream(ChunkedStream):
         with ThreadPoolExecutor(self._workers) as pool:
             self._counts = list(pool.map(self._count, clips))
         self.length = sum(self._counts)
-        if len(self._skipped) == len(clips):
+        if len(self._skipped) == len(clips) and not self.live:
             name, problem = clips[0].name, self._skipped[clips[0].name]
             raise InputError(f"data.path: no video is readable. {name}: {problem}")
 
     def read(self, count: int) -> np.ndarray:
         return np.concatenate([piece["pixels"] for piece in (self._empty, *self.pieces(count))])
+
+    def next_stretch(self) -> tuple[str, int]:
+        at_hand = self.ready() and max(self.left_in_chunk(), 1)
+        return self._entry.name if self._entry else "", at_hand
 
     def located(self, count: int) -> Iterator[tuple[list[str], list[int], np.ndarray]]:
         """The whole stream in blocks of about `count`: each frame's clip, its number among those
@@ -97,20 +103,12 @@ class FrameStream(ChunkedStream):
     def seek(self, position: Position) -> None:
         position = ledger.upgraded(position, self._clips)
         entries = ledger.unpack(position["clips"])
-        found = ledger.match(entries, self._clips)
-        present = set(found)
-        absent = [entry for entry in entries if entry not in present]
-        forgotten = set(absent[: -ledger.MOST_ABSENT])
-        self._entries = {entry: None for entry in entries if entry not in forgotten}
+        self._entries = dict.fromkeys(entries)
         self._frames, self._damaged = position["frames"], position["damaged"]
         self._skipped |= position["skipped"]
         self._waiting.clear()
-        to_come = 0
-        for clip, count, entry in zip(self._clips, self._counts, found, strict=True):
-            entry = entry or Entry(clip.name)
-            if not entry.finished:
-                self._waiting.append((clip, entry))
-                to_come += max(count - entry.frames, 0)
+        absent, counts = self._queue(self._clips), dict(zip(self._clips, self._counts, strict=True))
+        to_come = sum(max(counts[clip] - entry.frames, 0) for clip, entry in self._waiting)
         # The same data keeps its first estimate, so that evaluations fall where they would have.
         changed = absent or ledger.pack(entries) != position["clips"]
         if changed or position.get("counted") != self.length:
@@ -133,6 +131,20 @@ class FrameStream(ChunkedStream):
     def close(self) -> None:
         while self._decoders:
             self._decoders.pop().close()
+
+    def _queue(self, clips: Sequence[Clip], unchanged: Container[str] = ()) -> list[Entry]:
+        """What has not been read of `clips`. Returns the entries that are of none of them, nor of
+        the `unchanged` clips that were queued before."""
+        entries = [entry for entry in self._entries if entry.name not in unchanged]
+        found = ledger.match(entries, clips)
+        for clip, entry in zip(clips, found, strict=True):
+            if not (entry and entry.finished):
+                self._waiting.append((clip, entry or Entry(clip.name)))
+        present = set(found)
+        absent = [entry for entry in entries if entry not in present]
+        for entry in absent[: -ledger.MOST_ABSENT]:
+            del self._entries[entry]
+        return absent
 
     def _enter_taken(self) -> None:
         if self._entry is None or not len(frames := self.chunk[self._entered : self.taken]):

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from aso_ray.workloads.ssl.config import AugmentConfig
 
-# ImageNet's channel statistics, which torchvision's models expect.
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# The channels' means and standard deviations, as a model expects them.
+Colours = tuple[tuple[float, ...], tuple[float, ...]]
+IMAGENET: Colours = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 FROM_YIQ = np.linalg.inv(TO_YIQ)
 WIDEST_ASPECT = 4 / 3
@@ -82,11 +83,12 @@ class Renderer:
         size: int,
         to_device: Callable[[np.ndarray], Tensor],
         product: Callable[[Tensor, Tensor], Tensor] = transposed_product,
+        colours: Colours = IMAGENET,
     ) -> None:
         self._size, self._to_device, self._product = size, to_device, product
         self._centres = to_device(np.arange(size, dtype=np.float32) + 0.5)
         self._luma = to_device(TO_YIQ[0].astype(np.float32))
-        mean, std = np.array([MEAN, STD], np.float32)
+        mean, std = np.array(colours, np.float32)
         # Tiled along a row: broadcasting over three channels alone defeats vectorisation.
         self._gain = to_device(np.tile(1 / (255 * std), size))
         self._shift = to_device(np.tile(-mean / std, size))

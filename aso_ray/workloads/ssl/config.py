@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 
     from aso_ray.workloads.ssl.objectives.base import Objective
 
+PRESETS_MODEL = "timm/resnet18.a1_in1k"
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class ModelConfig(Settings):
     name: str = "resnet18"
-    """`small_cnn`, or a torchvision classification model."""
+    """`timm/NAME` with its pretrained weights; or from scratch, `small_cnn` or a torchvision
+    classification model."""
     weights_path: UserPath | None = None
     """A state dict of that model (`.pt`, `.pth` or `.safetensors`) to start the backbone from.
     Its BatchNorm statistics stay as they are."""
@@ -36,6 +38,10 @@ class ObjectiveConfig(Settings):
 
     @abstractmethod
     def build(self, backbone: "nn.Module", features: int, model: ModelConfig) -> "Objective": ...
+
+    def taught_by(self) -> tuple[str, int | None] | None:
+        """The timm model whose features it needs, and the side at which that sees a frame."""
+        return None
 
 
 OBJECTIVES: Registry[ObjectiveConfig] = Registry("aso_ray.workloads.ssl.objectives")
@@ -58,6 +64,11 @@ class AugmentConfig(Settings):
     """The chance of a Gaussian blur, with σ from 0.1 to 2 pixels."""
 
 
+class AdaptConfig(Settings):
+    anchor: float = Field(0, ge=0)
+    """The weight of a loss that holds a pretrained backbone to its own first features."""
+
+
 class EvaluateConfig(Settings):
     times: NonNegativeInt = 10
     """Evaluate before training and at this many even marks. 0 never evaluates."""
@@ -69,6 +80,8 @@ class EvaluateConfig(Settings):
     """A labelled video's features are averaged over this many frames."""
     consecutive: bool = False
     """Take those frames from the middle of the video, instead of evenly spaced."""
+    keep_best: bool = False
+    """With labels, the result is the evaluated model that did best on the training labels."""
 
 
 class SslConfig(WorkloadConfig):
@@ -78,9 +91,19 @@ class SslConfig(WorkloadConfig):
     model: ModelConfig = ModelConfig()
     loss: Annotated[ObjectiveConfig, OBJECTIVES] = Field({"name": "simclr"}, validate_default=True)
     augment: AugmentConfig = AugmentConfig()
+    adapt: AdaptConfig = AdaptConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
     compiled_layers: bool = True
     """On a CPU, convolve, normalise and make views with our kernels, and not with torch's."""
+
+    def left_to(self, saved: Self) -> tuple[str, ...]:
+        """A run that began without the recipe of the preset `video` goes on without it."""
+        if not self.adapt.anchor or saved.adapt.anchor:
+            return ()
+        recipe = "adapt.", "augment.", "batch_size", "data.min_change", "data.neighbours"
+        model = ("model.",) if self.model.name == PRESETS_MODEL else ()
+        head = ("loss.head",) if type(self.loss) is type(saved.loss) else ()
+        return *recipe, *model, *head, "evaluate.keep_best", "optim."
 
     def in_sweep(self, shared: Path) -> Self:
         data = self.data.model_copy(update={"cache": self.data.cache or shared})

@@ -11,6 +11,7 @@ from aso_ray.workloads.ssl import probes
 from aso_ray.workloads.ssl.config import EvaluateConfig
 from aso_ray.workloads.ssl.frame_banks import FrameBank, Order, fill_banks
 from aso_ray.workloads.ssl.learner import SslLearner
+from aso_ray.workloads.ssl.verdict import SCORE
 
 CALIBRATION_FRAMES, CALIBRATION_CLIPS = 1024, 256
 HELDOUT_FRAMES, HELDOUT_CLIPS = 2048, 512
@@ -34,6 +35,8 @@ class Evaluation:
         }
         banks = fill_banks({name: order for name, order in orders.items() if order.clips})
         self._probe_sides = [banks[name] for name in ("train", "test") if name in banks]
+        self.hits = np.empty(0, bool)
+        """Which test clips the probe got right in the last measurement."""
         self._heldout = _mixed(banks["heldout"], HELDOUT_FRAMES)
         self._calibration = (
             _mixed(banks["calibration"], CALIBRATION_FRAMES) if calibrate_on else None
@@ -60,14 +63,18 @@ class Evaluation:
         # The products are small, and idle BLAS threads would spin on the actors' cores.
         with threadpool_limits(1, "blas"):
             if self._config.probe == "sgd":
-                accuracies = probes.sgd_accuracies(train, test, self._config.probe_iterations)
+                hits = probes.sgd_hits(train, test, self._config.probe_iterations)
             else:
-                accuracies = [probes.logistic_accuracy(train, test)]
-            return {
-                "probe_accuracy": accuracies[-1],
-                "probe_accuracy_best": max(accuracies),
+                hits = [probes.logistic_hits(train, test)]
+            self.hits = hits[-1]
+            results = {
+                "probe_accuracy": float(self.hits.mean()),
+                "probe_accuracy_best": float(max(each.mean() for each in hits)),
                 "knn_accuracy": probes.knn_accuracy(train, test),
             }
+            if self._config.keep_best:
+                results[SCORE] = float(np.mean(probes.cross_validated(train) == train.labels))
+        return results
 
 
 def calibration_frames(clips: Sequence[Clip]) -> np.ndarray:

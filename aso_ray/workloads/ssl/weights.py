@@ -1,4 +1,4 @@
-"""A backbone's weights, to and from the state dicts that torchvision's models have."""
+"""A backbone's first weights, from timm or from a user's state dict."""
 
 import pickle
 import re
@@ -8,14 +8,26 @@ from typing import Any
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import nn
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.plan import Arrays
-from aso_ray.workloads.ssl.models import torchvision_model
+from aso_ray.workloads.ssl.config import SslConfig
+from aso_ray.workloads.ssl.models import is_timm
+from aso_ray.workloads.ssl.timm_models import pretrained_weights
 
+FROM_SCRATCH = "To start from scratch, give model.name=resnet18"
 # What DataParallel, torch.compile and most SSL code put before a backbone's own names.
 WRAPPERS = re.compile(r"^((module|_orig_mod|backbone)\.)+")
+
+
+def first_weights(config: SslConfig) -> Arrays | None:
+    name = config.model.name
+    if config.model.weights_path is not None:
+        return read_weights(config.model.weights_path)
+    if is_timm(name):
+        return pretrained_weights(name, config.augment.size, "model.name", FROM_SCRATCH)
+    return None
 
 
 def read_weights(path: Path) -> Arrays:
@@ -65,14 +77,13 @@ def load_backbone(backbone: nn.Module, weights: Arrays) -> None:
         raise InputError(f"model.weights_path: is not for this model.name: {cause}")
 
 
-def with_classifier(backbone: nn.Module, name: str, view_size: int) -> dict[str, Tensor]:
-    """The whole torchvision model's state dict: the backbone's, and a fresh classifier's."""
-    whole = {} if name == "small_cnn" else torchvision_model(name, view_size).state_dict()
-    tensors = (whole | backbone.state_dict()).items()
-    return {
-        key: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for key, value in tensors
-    }
+def arrays_of(network: nn.Module, prefix: str = "") -> Arrays:
+    parts = network.state_dict().items()
+    return {prefix + name: part.numpy(force=True).copy() for name, part in parts}
+
+
+def section(state: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): it for name, it in state.items() if name.startswith(prefix)}
 
 
 def _is_classifier(backbone: nn.Module, name: str) -> bool:

@@ -7,14 +7,18 @@ from typing import Any
 from aso_ray.core.errors import InputError
 from aso_ray.core.learner import Learner, LearnerSetup
 from aso_ray.streams.base import Position, Stream
-from aso_ray.streams.video.dataset import find_dataset
+from aso_ray.streams.video.dataset import find_dataset, open_footage
 from aso_ray.workloads.base import Reported, Workload
+from aso_ray.workloads.ssl import verdict
 from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.evaluation import Evaluation
-from aso_ray.workloads.ssl.learner import SslLearner
-from aso_ray.workloads.ssl.weights import read_weights
+from aso_ray.workloads.ssl.learner import SslLearner, teacher_of
+from aso_ray.workloads.ssl.models import is_timm
+from aso_ray.workloads.ssl.timm_models import pretrained_weights
+from aso_ray.workloads.ssl.weights import first_weights
 
 BACKLOG_BATCHES = 2
+NO_TEACHER = "To learn without a teacher, give loss.name=simclr"
 
 
 class SslWorkload(Workload):
@@ -38,40 +42,43 @@ class SslWorkload(Workload):
         super().__init__(config)
         self.dataset = find_dataset(config.data, missing_ok=earlier is not None)
         self.sample_bytes = 3 * config.data.width * config.data.height
+        self.sample_bytes *= 2 if config.data.neighbours else 1
         self.evaluations = config.evaluate.times if self.dataset.heldout else 0
-        self._weights = None
+        pretrained = is_timm(config.model.name) or config.model.weights_path is not None
+        self.could_forget = pretrained and not teacher_of(config)
         # With an earlier position comes a checkpoint, which has the weights.
-        if config.model.weights_path is not None and earlier is None:
-            self._weights = read_weights(config.model.weights_path)
+        self._weights = first_weights(config) if earlier is None else None
+        self._teachers_weights = None
+        if (taught := teacher_of(config)) and (earlier is None or config.from_path):
+            self._teachers_weights = pretrained_weights(*taught, "loss.teacher", NO_TEACHER)
 
     def open_stream(self) -> Stream:
-        data = self.config.data
         backlog = BACKLOG_BATCHES * self.config.batch_size
-        return data.find_source().open(data, self.dataset, backlog)
+        return open_footage(self.config.data, self.dataset, backlog)
 
     def open_shuffled(self) -> Stream:
-        if not self.dataset.stream and self.config.max_samples is None:
-            raise InputError("method.name: a URL may never end, so shuffling needs max_samples")
+        endless = self.config.data.watch or not self.dataset.stream
+        if endless and self.config.max_samples is None:
+            raise InputError("method.name: a feed may never end, so shuffling needs max_samples")
         return super().open_shuffled()
 
     def learner_factory(self) -> Callable[[LearnerSetup], Learner]:
-        return partial(SslLearner, self.config, weights=self._weights)
+        return partial(
+            SslLearner, self.config, weights=self._weights, taught=self._teachers_weights
+        )
 
     def samples_per_record(self, length: int | None) -> int:
         return self.config.batch_size
 
     def evaluate(self, learner: SslLearner) -> dict[str, float]:
-        return self._evaluation.measure(learner)
+        results = self._evaluation.measure(learner)
+        if len(hits := self._evaluation.hits):
+            first = learner.remember(hits, results.get(verdict.SCORE))
+            results |= verdict.paired_gain(first, hits) if len(first) == len(hits) else {}
+        return results
 
     def summarize(self, learner: SslLearner, evaluations: list[dict[str, float]]) -> dict[str, Any]:
-        if not evaluations:
-            return {}
-        untrained = {
-            f"untrained_{name}": value
-            for name, value in evaluations[0].items()
-            if name != "probe_accuracy_best"
-        }
-        return evaluations[-1] | untrained
+        return verdict.summary_of(evaluations, self.config.evaluate.keep_best)
 
     @cached_property
     def _evaluation(self) -> Evaluation:

@@ -37,7 +37,8 @@ class Objective(nn.Module):
 
     @abstractmethod
     def loss(self, outputs: Any) -> Tensor:
-        """It runs in float32, since bf16 is too coarse to tell candidates apart."""
+        """It runs in float32, since bf16 is too coarse to tell candidates apart. Where the
+        config is `taught_by` a model, `outputs` is paired with that one's features."""
 
     def after_step(self) -> None:
         """Called without gradients once the weights have moved, as part of the step."""

@@ -17,9 +17,14 @@ class SimClrConfig(ObjectiveConfig):
     """The contrastive loss of Chen et al. (2020)."""
     temperature: PositiveFloat = 0.2
     """Divides the cosine similarities."""
+    head: bool = True
+    """Compare projections. Otherwise it compares the backbone's own features, standardised."""
 
     def build(self, backbone: nn.Module, features: int, model: ModelConfig) -> Objective:
-        return SimClr(backbone, features, model, self)
+        objective = SimClr(backbone, features, model, self)
+        if not self.head:
+            objective.head = nn.BatchNorm1d(features, affine=False)
+        return objective
 
 
 class SimClr(Objective):

@@ -1,0 +1,1 @@
+"""Putting a backbone to work on footage."""

@@ -1,0 +1,171 @@
+"""A backbone that is ready to use: a video run's, or a timm model as it was published."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from aso_ray.api.video.preprocessing import Preprocessing
+from aso_ray.cluster.placement import saved_run_layout
+from aso_ray.config import Config, load_config
+from aso_ray.config.sources import Overrides, parse_overrides
+from aso_ray.core.errors import InputError
+from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.rules import Rule
+from aso_ray.streams.video.clip import Clip, FrameFormat
+from aso_ray.streams.video.dataset import find_dataset
+from aso_ray.streams.video.listing import ClipFinder
+from aso_ray.streams.video.stream import FrameStream
+from aso_ray.training.saved import SavedRun
+from aso_ray.workloads.ssl.config import AdaptConfig, SslConfig
+from aso_ray.workloads.ssl.evaluation import CALIBRATION_FRAMES, Evaluation, calibration_frames
+from aso_ray.workloads.ssl.learner import BEST, FROZEN, TEACHER, SslLearner
+from aso_ray.workloads.ssl.models import is_timm
+from aso_ray.workloads.ssl.weights import first_weights, section
+
+log = logging.getLogger(__name__)
+
+# Frames are embedded so many bytes at a time, and pass through the network in so many pixels.
+BLOCK_BYTES, BATCH_PIXELS = 2**25, 2**20
+
+
+class Embedded(NamedTuple):
+    """Consecutive frames."""
+
+    sources: list[str]
+    numbers: list[int]
+    """Each one's place among the kept frames of its source."""
+    records: np.ndarray
+    """Of `FrameFormat.dtype`."""
+    features: np.ndarray
+
+
+def open_backbone(model: str | Path, overrides: Overrides = ()) -> "Backbone":
+    """A run folder, or `timm/NAME`."""
+    if is_timm(str(model)) and not Path(model).is_dir():
+        return Published(str(model), overrides)
+    return Trained(model, overrides)
+
+
+def probe(run: str | Path, overrides: Overrides = ()) -> dict[str, float]:
+    """Evaluate a backbone, on other data if `data.probe_path` or `data.heldout_path` is given."""
+    backbone = open_backbone(run, overrides)
+    dataset = find_dataset(backbone.data, training=False)
+    has_loss = isinstance(backbone, Trained)  # a published model comes without our objective
+    if not (dataset.heldout if has_loss else dataset.probe_test):
+        keys = "data.probe_path=..." + (" or data.heldout_path=..." if has_loss else "")
+        raise InputError(f"nothing to evaluate on: give {keys}")
+    results = Evaluation(backbone.task.evaluate, dataset).measure(backbone.learner)
+    return {name: value for name, value in results.items() if has_loss or name != "heldout_loss"}
+
+
+class Backbone:
+    def __init__(self, config: Config) -> None:
+        assert isinstance(config.task, SslConfig)
+        self.task = config.task.model_copy(update={"adapt": AdaptConfig()})
+        # These calls leave nothing behind, and a sweep's cache went when the sweep ended.
+        self.data = self.task.data.model_copy(update={"cache": None})
+        self.preprocessing = Preprocessing.at(self.task.model.name, self.task.augment.size)
+        layout = saved_run_layout(config.training.cluster, uses_gpu=True)
+        self._setup = LearnerSetup(Rule(0), 0, layout.device, layout.threads)
+
+    @cached_property
+    def learner(self) -> SslLearner:
+        """Calibrated."""
+        raise NotImplementedError
+
+    @property
+    def network(self) -> nn.Module:
+        return self.learner.calibrated.backbone
+
+    @property
+    def finder(self) -> ClipFinder:
+        """Its clips give the frames that `features` takes."""
+        return ClipFinder(self._frame_format())
+
+    def features(self, frames: np.ndarray) -> np.ndarray:
+        learner, prepare = self.learner, self.preprocessing
+        with torch.inference_mode(), learner.autocast():
+            batches = learner.to_device(frames).split(-(-BATCH_PIXELS // prepare.size**2))
+            outputs = [self.network(prepare.normalised(batch)) for batch in batches]
+        return torch.cat(outputs).float().cpu().numpy()
+
+    def embedded(self, clips: Sequence[Clip]) -> Iterator[Embedded]:
+        count, empty = -(-BLOCK_BYTES // clips[0].format.dtype.itemsize), True
+        with closing(FrameStream(clips, {})) as stream:
+            for sources, numbers, records in stream.located(count):
+                features, empty = self.features(np.ascontiguousarray(records["pixels"])), False
+                yield Embedded(sources, numbers, records, features)
+        if empty:
+            raise InputError(f"no frame is readable, not even of {clips[0].name}")
+
+    def _frame_format(self) -> FrameFormat:
+        return self.preprocessing.frame_format(self.data.frame_format)
+
+
+class Published(Backbone):
+    """It samples as the preset `video` does. Without `augment.size`, pictures are prepared as its
+    makers did."""
+
+    def __init__(self, name: str, overrides: Overrides) -> None:
+        given, own = parse_overrides(overrides), Preprocessing.own(name)
+        settings = {"model.name": name, "augment.size": own.size, "data.path": "."}
+        super().__init__(load_config("video", settings | given))
+        if "augment.size" not in given:
+            self.preprocessing = own
+
+    @cached_property
+    def learner(self) -> SslLearner:
+        learner = SslLearner(self.task, self._setup, first_weights(self.task))
+        learner.calibrate(np.empty(0))
+        return learner
+
+
+class Trained(Backbone):
+    """The model that the run kept, or its newest if it has not finished."""
+
+    def __init__(self, run: str | Path, overrides: Overrides) -> None:
+        self._run = saved = SavedRun(run, "ssl", overrides)
+        saved.require_same(saved.config, ("model.",))
+        super().__init__(saved.config)
+        self._state = saved.checkpoint.parts["learner"]
+        # Version 0.1 embedded frames at their stored size. Its checkpoints still do, so that new
+        # embeddings can be compared with those that are kept.
+        self._as_stored = FROZEN not in self._state
+
+    @cached_property
+    def learner(self) -> SslLearner:
+        folder, state = self._run.folder, self._state
+        earlier = folder.finished and folder.read_summary().get("kept_model", "last") != "last"
+        learner = SslLearner(self.task, self._setup)
+        learner.continue_from(state | section(state, BEST) if earlier else state)
+        learner.load_teachers(state, TEACHER)
+        learner.calibrate(np.empty(0) if earlier else self._training_frames())
+        return learner
+
+    def features(self, frames: np.ndarray) -> np.ndarray:
+        return self.learner.features(frames) if self._as_stored else super().features(frames)
+
+    def _frame_format(self) -> FrameFormat:
+        return self.data.frame_format if self._as_stored else super()._frame_format()
+
+    def _training_frames(self) -> np.ndarray:
+        """Overrides of how other footage is sampled must not change the model."""
+        trained = load_config(self._run.folder.config).task
+        assert isinstance(trained, SslConfig)
+        own = trained.data.model_dump(include={"fps", "stride"})
+        data = self.data.model_copy(update=own | {"heldout_path": None, "probe_path": None})
+        try:
+            if clips := find_dataset(data, missing_ok=True).stream:
+                return calibration_frames(clips)
+        except InputError as error:
+            log.warning("Taking BatchNorm's statistics from the run's buffer, since %s", error)
+        parts = [contents["frames"] for _, contents in self._run.reader.buffer()]
+        frames = np.concatenate(parts) if parts else np.empty(0)
+        return frames[np.random.default_rng(0).permutation(len(frames))[:CALIBRATION_FRAMES]]
