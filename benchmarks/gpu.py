@@ -12,6 +12,7 @@ from pathlib import Path
 import av
 import numpy as np
 import torch
+import torchvision
 
 import aso_ray
 from aso_ray.core.machine import usable_cores
@@ -74,8 +75,11 @@ def paper(method: str, steps: int, peer_steps: int, bench: Bench) -> None:
 
 
 def video_preset(bench: Bench) -> None:
-    """The floor is the passes on each new frame and its share of replayed ones."""
-    settings = [f"data.path={bench.data}", "evaluate.times=0"]
+    """The floor is the passes on each new frame and its share of replayed ones. Random weights
+    cost what pretrained ones do, and need no download."""
+    weights = bench.scratch / "resnet18.pt"
+    torch.save(torchvision.models.resnet18().state_dict(), weights)
+    settings = [f"data.path={bench.data}", f"model.weights_path={weights}", "evaluate.times=0"]
     task = aso_ray.load_config("video", [*settings, "max_samples=6400"]).task
     floor = {"floor": lambda: passes(task, 1, 1) / REPLAY["retain"]}
     bench.compare("`video`", "frames/s", runs(bench, "video", settings), floor)
