@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from aso_ray.api.datasets import fetch
     from aso_ray.api.estimate import dry_run
     from aso_ray.api.fitting import fit, load_weights
-    from aso_ray.api.scoring import predict
     from aso_ray.api.sweeping import sweep
+    from aso_ray.api.tables.explaining import explain
+    from aso_ray.api.tables.frames import run
+    from aso_ray.api.tables.scoring import predict
+    from aso_ray.api.tables.serving import serve
     from aso_ray.api.video.backbone import probe
     from aso_ray.api.video.classifying import classify
     from aso_ray.api.video.embedding import embed
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
     from aso_ray.api.video.selecting import select
     from aso_ray.config import Config, load_config
     from aso_ray.reports.report import report
-    from aso_ray.training.runner import resume, run
+    from aso_ray.training.runner import resume
 
 __all__ = [
     "Config",
@@ -27,6 +30,7 @@ __all__ = [
     "classify",
     "dry_run",
     "embed",
+    "explain",
     "export",
     "fetch",
     "fit",
@@ -38,6 +42,7 @@ __all__ = [
     "resume",
     "run",
     "select",
+    "serve",
     "sweep",
 ]
 
@@ -47,17 +52,19 @@ _HOMES = {
     "classify": "api.video.classifying",
     "dry_run": "api.estimate",
     "embed": "api.video.embedding",
+    "explain": "api.tables.explaining",
     "export": "api.video.exporting",
     "fetch": "api.datasets",
     "fit": "api.fitting",
     "load_config": "config",
     "load_weights": "api.fitting",
-    "predict": "api.scoring",
+    "predict": "api.tables.scoring",
     "probe": "api.video.backbone",
     "report": "reports.report",
     "resume": "training.runner",
-    "run": "training.runner",
+    "run": "api.tables.frames",
     "select": "api.video.selecting",
+    "serve": "api.tables.serving",
     "sweep": "api.sweeping",
 }
 

@@ -11,6 +11,7 @@ import aso_ray
 from aso_ray.api.terminal import (
     messages_on_terminal,
     show_classes,
+    show_columns,
     show_entries,
     show_run,
     show_sweep,
@@ -212,6 +213,35 @@ def predict(
 ) -> None:
     """Score a table with a saved run, without learning from it, and write CSV."""
     aso_ray.predict(folder, table, out, overrides or [])
+
+
+@app.command()
+def explain(
+    folder: Run,
+    table: Annotated[
+        str | None, typer.Argument(metavar="[TABLE]", help="Default: the run's own.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For the table and the plot. Default: the run."),
+    ] = None,
+) -> None:
+    """Say how each column of a table was read, and what it is worth, overall and lately."""
+    show_columns(aso_ray.explain(folder, table, out))
+    print(f"\nThe table and its plot: {out or folder}/explain.csv, explain.png")
+
+
+@app.command()
+def serve(
+    folder: Run,
+    overrides: Overrides = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs ASO_RAY_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 for any.")] = 8000,
+) -> None:
+    """Predict and learn over HTTP with a table run, which goes on in its folder."""
+    show_run(aso_ray.serve(folder, overrides or [], host=host, port=port), folder)
 
 
 @app.command()

@@ -10,7 +10,7 @@ from river import base
 from aso_ray.config import Config, load_config
 from aso_ray.core.learner import LearnerSetup
 from aso_ray.streams.tables.vocabulary import Row
-from aso_ray.workloads.tabular.config import OdlWorkloadConfig
+from aso_ray.workloads.tabular.config import LabelsConfig, OdlWorkloadConfig
 from aso_ray.workloads.tabular.feed import Feed
 from aso_ray.workloads.tabular.learner import Problem
 
@@ -44,7 +44,8 @@ class _Estimator:
         config = Config.from_dict(self._config).task
         assert isinstance(config, OdlWorkloadConfig)
         setup = LearnerSetup(config.optim.rule(config.default_rate, adagrad=False), slots=1)
-        problem = Problem(self._regression, has_ids=True, seed=self.seed)
+        labels, forecast = LabelsConfig(correctable=0), config.model.forecast
+        problem = Problem(self._regression, False, True, labels, self.seed, forecast)
         return Feed(config.model.learner(problem, setup), state)
 
     def learn_one(self, x: Row, y: Any) -> None:

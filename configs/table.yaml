@@ -6,4 +6,5 @@ method:
 model:
   name: stack
 when:
+  model.name=stack: {model.forecast: true}
   model.name=set_resnet: {optim.name: adamw}

@@ -89,6 +89,19 @@ def show_classes(figures: dict[str, Any]) -> None:
     print()
 
 
+def show_columns(columns: list[dict[str, Any]]) -> None:
+    width, kinds = (max(len(it[key]) for it in columns) for key in ("column", "read_as"))
+    print(f"{'':{width}}  {'read as':{kinds}}  {'worth':>9}  {'lately':>9}")
+    for it in columns:
+        worths = ("" if it[key] is None else f"{it[key]:+.1%}" for key in ("worth", "worth_lately"))
+        print(
+            f"{it['column']:{width}}  {it['read_as']:{kinds}}",
+            *map("{:>9}".format, worths),
+            sep="  ",
+        )
+    print("\nWorth is how much the loss rises when a column's value comes from another row.")
+
+
 def show_sweep(folder: Path) -> None:
     print(f"Results: {shlex.join(['aso-ray', 'report', str(folder)])}")
     print(f"Curves: {tensorboard_command(folder)}")

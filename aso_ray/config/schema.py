@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from aso_ray.cluster.layout import ClusterConfig
 from aso_ray.core.errors import InputError, suggestion
+from aso_ray.core.files import before_pattern
 from aso_ray.core.registry import Registry, load_plugin
 from aso_ray.core.settings import Settings, flatten, local_path, without_any_secrets
 from aso_ray.methods.base import METHODS, MethodConfig
@@ -61,7 +62,7 @@ class Config:
         for key, listed in list(paths.items()):
             if isinstance(listed, list):
                 paths |= {f"{key}[{place}]": path for place, path in enumerate(listed)}
-        return {key: path for key, path in paths.items() if isinstance(path, Path)}
+        return {key: before_pattern(it) for key, it in paths.items() if isinstance(it, Path)}
 
 
 def sections_of(field: FieldInfo) -> list[type[BaseModel]]:

@@ -59,6 +59,17 @@ def out_path(out: str | Path, *endings: str) -> Path:
     return path
 
 
+def before_pattern(path: Path) -> Path:
+    """The folder in which a pattern's files lie. Any other path comes back as it is."""
+    return next(it for it in (path, *path.parents) if not set("*?[") & set(str(it)) or it.exists())
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Frame 10 follows frame 9."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
 def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
     """CSV in which text stays text: an apostrophe goes before what a spreadsheet would run."""
     text = io.StringIO()

@@ -1,6 +1,8 @@
 """A run's `predictions.csv`."""
 
+import csv
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +32,13 @@ class PredictionLog:
                         self.rows += self.size > 0  # the first is the header
                         self.size += len(line)
                 file.truncate(self.size)
+
+    def header(self) -> list[str]:
+        if not self.size:
+            return []
+        with self._path.open(encoding="utf-8", newline="") as file:
+            # Without the apostrophe that `csv_lines` puts before what looks like a formula.
+            return [re.sub(r"^'(?=\s*[-=+@])", "", name) for name in next(csv.reader(file))]
 
     def write(self, lines: bytes, rows: int) -> None:
         self._file = self._file or self._path.open("ab")

@@ -92,10 +92,11 @@ class Session:
             folder.predictions,
             written["predictions"],
             written["predicted_rows"],
-            stream.live,
+            stream.live and not stream.repeatable,
             stop.fail,
         )
-        self.prediction_lines = workload.prediction_lines(stream, population.first)
+        header = self.predictions.header()
+        self.prediction_lines = workload.prediction_lines(stream, population.first, header)
         self.intake = Intake(stream, config.task.max_samples, method.seen, stop)
         self.divergence = DivergenceCheck(notes["failed_steps"], notes["failed_in_a_row"])
         ends = EndLosses(*copy.deepcopy(notes["end_losses"]))

@@ -1,7 +1,7 @@
 """The half of a workload that stays on the driver: its data and its evaluation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -121,8 +121,10 @@ class Workload(ABC):
     def samples_per_record(self, length: int | None) -> int:
         """How many samples one line of metrics covers, on a stream of that length."""
 
-    def prediction_lines(self, stream: Stream, learner: Any) -> PredictionLines | None:
-        """What writes the run's predictions, if it keeps any."""
+    def prediction_lines(
+        self, stream: Stream, learner: Any, header: Sequence[str]
+    ) -> PredictionLines | None:
+        """What writes the run's predictions, if it keeps any, under the `header` that they have."""
         return None
 
     def evaluate(self, learner: Any) -> dict[str, float]:

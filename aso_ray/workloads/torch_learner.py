@@ -287,8 +287,8 @@ class TorchLearner(Learner):
         if self._average:
             self._average.add(self.weights)
         rule = self.rule._replace(rate=self.gain * self.base_rate())
-        for place, (weights, gradient, moments) in enumerate(self._pieces, start=1):
-            totals = self.totals if place == len(self._pieces) else self.totals.clone()
+        for piece, (weights, gradient, moments) in enumerate(self._pieces, start=1):
+            totals = self.totals if piece == len(self._pieces) else self.totals.clone()
             descend(rule, weights, gradient, moments, totals)
         overwrite(unused, before)
 

@@ -11,7 +11,7 @@ NAN = np.nan
 
 
 def matching(**labels):
-    return learner_of("stack", has_ids=True, labels=LabelsConfig(**labels))
+    return learner_of("stack", has_ids=True, labels=LabelsConfig(correctable=0, **labels))
 
 
 def records(*triples):
@@ -54,6 +54,7 @@ def test_a_regression_is_scored_in_the_labels_units():
     assert learner.summary() == pytest.approx(
         {
             "mae": np.abs(guesses - labels).mean(),
+            "rmse": np.square(guesses - labels).mean() ** 0.5,
             "mean_label_mae": 65 / 3,
             "last_label_mae": 20,
             "scored_rows": 3,

@@ -23,7 +23,7 @@ def hourly():
 
 
 def commands_mae(model, delay):
-    learner = learner_of(model, regression=True, labels=LabelsConfig(delay=delay))
+    learner = learner_of(model, regression=True, forecast=True, labels=LabelsConfig(delay=delay))
     teach(learner, as_rows(HOURS[:, None] * 1.0, LOADS))
     return learner.summary()["mae"]
 
@@ -61,6 +61,13 @@ def test_late_labels_may_be_out_of_order_or_lost_and_survive_pickling():
         if now % 500 == 499:
             model = pickle.loads(pickle.dumps(model))
     assert np.mean(misses) < 1.25 * commands_mae("stack", 11)
+
+
+def test_a_sentence_is_a_category():
+    model, sentences = Classifier(), ["it has come too late", "all is as it should be"]
+    for turn in range(60):
+        model.learn_one({"remark": sentences[turn % 2 or turn % 3 // 2]}, turn % 2 or turn % 3 // 2)
+    assert model.predict_many([{"remark": it} for it in sentences]) == [0, 1]
 
 
 def test_rows_that_are_only_predicted_leave_no_trace():

@@ -13,7 +13,7 @@ from aso_ray.workloads.tabular.stack.inputs import KNOT
 from aso_ray.workloads.tabular.stack.network import stack_network
 from tests.tabular.tables import as_rows, haphazard, learner_of, teach
 
-EXPERTS = 6
+EXPERTS = 7
 
 
 @pytest.fixture

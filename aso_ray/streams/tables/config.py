@@ -21,7 +21,7 @@ def is_live(path: Path) -> bool:
     return path == STANDARD_INPUT or path.is_fifo()
 
 
-def _listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     """Lets `ignore=a` and `ignore=a,b` stand for lists."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
@@ -51,7 +51,7 @@ def _known_format(name: str) -> str:
 
 
 ColumnKey = int | str
-ColumnKeys = Annotated[tuple[ColumnKey, ...], BeforeValidator(_listed)]
+ColumnKeys = Annotated[tuple[ColumnKey, ...], BeforeValidator(as_list)]
 
 
 class MissingnessConfig(Settings):
@@ -73,7 +73,7 @@ class TableConfig(Settings):
     """A column is given by its name, or by its number: 1 is the first and -1 the last."""
 
     path: Annotated[Path, AfterValidator(_absolute_unless_piped)] | None = None
-    """The table's file, or `-` for standard input."""
+    """The table's file, a folder or a pattern of files, or `-` for standard input."""
     source: Annotated[Any | None, TABLE_SOURCES] = None
     """Where the rows come from; by default `path`, read as `format` says."""
     target: ColumnKey | None = None
@@ -84,15 +84,23 @@ class TableConfig(Settings):
     """`auto` tells it from the first labels, and asks where they could be classes or amounts."""
     id: ColumnKey | None = None
     """A column that names each row, so that a later record can bring its label."""
+    time: ColumnKey | None = None
+    """The clock: a column of dates, or of seconds. By default the table's one column of dates."""
+    key: ColumnKeys = ()
+    """The columns that name a row's series, such as a store and a product."""
+    weight: ColumnKey | None = None
+    """A column that says how much each row counts in learning."""
+    carry: ColumnKeys = ()
+    """Columns to copy into the predictions, beside the id, the time and the key."""
     ignore: ColumnKeys = ()
     """Columns to leave out."""
     features: PositiveInt | None = None
     """Use only the first this many feature columns."""
     categories: ColumnKeys = ()
     """Columns to read as categories, whatever they look like."""
-    missing_markers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    missing_markers: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     """Values that mean missing, such as -200, beside the usual spellings."""
-    keep_labels: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    keep_labels: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     """Labels that are classes although they spell a missing value, such as NA."""
     feature_budget: PositiveInt | None = None
     """How many features get weights of their own, by default 100,000; later ones share."""
@@ -100,6 +108,8 @@ class TableConfig(Settings):
     """A file's bad row saves and stops the run, or is skipped and counted. A feed's is skipped."""
     format: Annotated[str, AfterValidator(_known_format)] | None = None
     """The name of the source that reads `path`; by default told from the file's content."""
+    sheet: str | None = None
+    """Of an xlsx workbook; by default the first."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"
     """The text encoding, such as cp1252 or utf-16; by default UTF-8."""
     separator: Annotated[str, AfterValidator(_one_character)] | None = None

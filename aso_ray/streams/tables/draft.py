@@ -45,8 +45,11 @@ class Draft:
         """Forgets its features when they take too much room, so no block may be kept for later."""
         for block in blocks:
             yield block
-            if self._bytes > DRAFT_BYTES:
-                self._forget_features()
+            self.trim()
+
+    def trim(self) -> None:
+        if self._bytes > DRAFT_BYTES:
+            self._forget_features()
 
     def final_features(self, drafts: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
         """The `vocabulary` takes in those that are new."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from aso_ray.core.errors import InputError
 from aso_ray.streams.base import Position
 from aso_ray.streams.tables.cells.columns import ColumnEncoder
+from aso_ray.streams.tables.cells.context import ContextEncoder
 from aso_ray.streams.tables.cells.entries import assemble
 from aso_ray.streams.tables.cells.kinds import SAMPLE_CELLS
 from aso_ray.streams.tables.cells.labels import LabelEncoder, guess_task
@@ -20,7 +21,7 @@ from aso_ray.streams.tables.draft import Draft
 from aso_ray.streams.tables.formats.base import Cells, TableFile
 from aso_ray.streams.tables.formats.opening import open_file
 from aso_ray.streams.tables.roles import assign_roles, compare_columns, known_names, rename_columns
-from aso_ray.streams.tables.rows import NO_ID, Rows, hash_id
+from aso_ray.streams.tables.rows import NO_ID, Rows
 from aso_ray.streams.tables.vocabulary import TaskName
 
 MALFORMED_ROWS_LOGGED = 10
@@ -56,6 +57,7 @@ class Reader:
             told = earlier or self._choose_task(first, notation) | {"is_new": True}
             self._adopt(told | {"decimal": decimal})
             self.encoder.meet(first)
+            self.first_classes = self._labels.preview(first)
         except BaseException:
             self.file.close()
             raise
@@ -79,8 +81,7 @@ class Reader:
         """A bad row is skipped, or raises once the stream reaches it."""
         while cells := self._first or self.file.next_cells():
             self._first = None
-            entries = self.encoder.encode(cells)
-            rows = assemble(entries, self._labels.encode(cells), self._ids(cells), cells.lines)
+            rows = self.rows_of(cells)
             kept = (rows.sizes > 0) | ~np.isnan(rows.labels)
             if rows.ids is not None:
                 kept |= rows.ids != NO_ID
@@ -91,6 +92,22 @@ class Reader:
                 kept &= cells.lines < min(cells.faults)
             yield rows if kept.all() else rows.take(np.flatnonzero(kept))
             self._stop_at(cells.faults)
+
+    def rows_of(self, cells: Cells) -> Rows:
+        """All of them. The bad ones are noted in `cells.faults`."""
+        entries, context = self.encoder.encode(cells), self.context
+        weights = context.weights(cells)
+        rows = assemble(entries, self._labels.encode(cells), context.ids(cells), cells.lines)
+        rows.times, rows.keys, rows.weights = self.encoder.times, context.keys(cells), weights
+        rows.cells = context.text(cells, self.carried)
+        return rows
+
+    @property
+    def carried(self) -> list[str]:
+        """The columns that go with a row's prediction."""
+        roles = self._roles
+        names = roles.id, self.encoder.time, *roles.key, *roles.carried
+        return [name for name in dict.fromkeys(names) if name is not None]
 
     def _stop_at(self, faults: dict[int, str]) -> None:
         if faults and not self._skips:
@@ -106,7 +123,7 @@ class Reader:
 
     def _describe_layout(self, earlier: dict[str, Any]) -> dict[str, Any]:
         layout, roles = self.file.layout, self._roles
-        named = sorted({roles.id or roles.target, *roles.ignored, *roles.categories})
+        named = sorted({roles.target, *roles.ignored, *roles.categories})
         names = [*earlier.get("names", []), *layout.names, *named] if layout.names else []
         return {
             "names": list(dict.fromkeys(names)) or earlier.get("names", []),
@@ -120,7 +137,7 @@ class Reader:
         self.draft = Draft()
         notation = Notation(self._decimal, self._config.missing_markers)
         shared = self._config, self.file, self._roles, notation, self.draft, schema
-        self._labels = LabelEncoder(*shared)
+        self._labels, self.context = LabelEncoder(*shared), ContextEncoder(*shared)
         self.encoder = PairEncoder(*shared) if self._sparse else ColumnEncoder(*shared)
 
     def _first_cells(self) -> Cells:
@@ -163,14 +180,6 @@ class Reader:
         values = labels.values if labels else pa.nulls(0)
         where = f"{self.file.name}, column {target!r}"
         return guess_task(values, notation, self.file.live, where)
-
-    def _ids(self, cells: Cells) -> np.ndarray | None:
-        if self._roles.id is None:
-            return None
-        ids = np.full(len(cells.lines), NO_ID, np.int64)
-        if column := cells.columns.get(self._roles.id):
-            ids[column.rows] = [hash_id(name) for name in column.values.to_pylist()]
-        return ids
 
     def _count_malformed(self, faults: dict[int, str]) -> None:
         self.malformed_lines = list(faults)

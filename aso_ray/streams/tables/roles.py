@@ -1,4 +1,4 @@
-"""Which column is which: the label, the id, those left out, and those of an earlier table."""
+"""Which column is which: the label, the id, the clock, those left out, an earlier table's."""
 
 import difflib
 import logging
@@ -22,9 +22,13 @@ class Roles:
     categories: frozenset[str]
     numbered: dict[str, str]
     """The columns that the config gives by number. Another table may have them elsewhere."""
+    time: str | None
+    weight: str | None
+    key: tuple[str, ...]
+    carried: tuple[str, ...]
 
     def is_feature(self, name: str) -> bool:
-        return name not in (self.target, self.id) and name not in self.ignored
+        return name not in (self.target, self.id, self.weight) and name not in self.ignored
 
 
 def assign_roles(
@@ -61,7 +65,12 @@ def assign_roles(
     def find_all(key: str, columns: tuple[ColumnKey, ...]) -> frozenset[str]:
         return frozenset(find(key, it, may_come_later or not layout.names) for it in columns)
 
-    row_id = None if config.id is None else find("id", config.id)
+    # A run that was served has ids, which its own table may lack.
+    row_id = None if config.id is None else find("id", config.id, may_come_later or bool(earlier))
+    time = None if config.time is None else find("time", config.time)
+    weight = None if config.weight is None else find("weight", config.weight)
+    key = tuple(find("key", column) for column in config.key)
+    carried = tuple(find("carry", column) for column in config.carry)
     ignored = find_all("ignore", () if first.pairs else config.ignore)  # LIBSVM's are indices
     settled = earlier and may_come_later and config.target not in names
     if config.target is not None and not settled:
@@ -78,8 +87,14 @@ def assign_roles(
         target = min(reversed(names), key=lambda name: first.columns[name].rows[0])
     if target == row_id or target in ignored:
         raise InputError(f"data.target: the label {target!r} is also the id or left out")
+    if target in (time, weight, *key):
+        raise InputError(f"data.target: the label {target!r} is also the time, a key or the weight")
+    if time in ignored:
+        raise InputError(f"data.time: {time!r} is left out by data.ignore")
+    if absent := [it for it in (time, *key) if it and layout.names and it not in names]:
+        raise InputError(f"{file.name}: lacks the run's time or key: {listed(absent)}")
     categories = layout.categories | find_all("categories", config.categories)
-    return Roles(target, row_id, ignored, categories, numbered)
+    return Roles(target, row_id, ignored, categories, numbered, time, weight, key, carried)
 
 
 def known_names(schema: dict[str, Any]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,14 @@ class Rows:
     """int64[rows]: `hash_id` of the id column, or None for a table without one."""
     lines: np.ndarray | None = None
     """int64[rows]: the line up to which the file had to be read. Only the stream keeps these."""
+    times: np.ndarray | None = None
+    """float64[rows]: seconds on the table's clock, or NaN."""
+    keys: np.ndarray | None = None
+    """int64[rows]: a hash of the columns that name the row's series."""
+    weights: np.ndarray | None = None
+    """float64[rows], none negative."""
+    cells: np.ndarray | None = None
+    """object[rows, columns]: the text that its prediction carries. Only the stream keeps these."""
 
     @staticmethod
     def empty() -> "Rows":
@@ -42,7 +50,7 @@ class Rows:
         blocks = [block for block in blocks if len(block)]
         if len(blocks) <= 1:
             return blocks[0] if blocks else Rows.empty()
-        fields = ((it.sizes, it.features, it.values, it.labels, it.ids, it.lines) for it in blocks)
+        fields = ((it.sizes, it.features, it.values, *it._by_row()) for it in blocks)
         columns = zip(*fields, strict=True)
         joined: list[Any] = [None if it[0] is None else np.concatenate(it) for it in columns]
         return Rows(first_entries(joined[0]), *joined[1:])
@@ -79,10 +87,25 @@ class Rows:
     def _select(
         self, rows: slice | np.ndarray, entries: slice | np.ndarray, first_entry: np.ndarray
     ) -> "Rows":
-        ids = None if self.ids is None else self.ids[rows]
-        lines = None if self.lines is None else self.lines[rows]
-        features, values = self.features[entries], self.values[entries]
-        return Rows(first_entry, features, values, self.labels[rows], ids, lines)
+        by_row: list[Any] = [None if it is None else it[rows] for it in self._by_row()]
+        return Rows(first_entry, self.features[entries], self.values[entries], *by_row)
+
+    def _by_row(self) -> tuple[np.ndarray | None, ...]:
+        return self.labels, self.ids, self.lines, self.times, self.keys, self.weights, self.cells
+
+
+class Origins(NamedTuple):
+    """What ties some rows' predictions to their table."""
+
+    lines: np.ndarray | None
+    cells: dict[str, np.ndarray]
+
+    @classmethod
+    def taken_from(cls, rows: Rows, names: list[str], with_lines: bool) -> "Origins":
+        """The rows lose them, since no learner needs them."""
+        lines, cells, rows.lines, rows.cells = rows.lines, rows.cells, None, None
+        columns = {} if cells is None else dict(zip(names, cells.T, strict=True))
+        return cls(lines if with_lines else None, columns)
 
 
 def first_rows(blocks: Iterator[Rows], count: int) -> Iterator[Rows]:

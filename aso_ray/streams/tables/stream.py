@@ -15,8 +15,8 @@ from aso_ray.streams.tables.config import TableConfig
 from aso_ray.streams.tables.formats.base import Chunk
 from aso_ray.streams.tables.missingness import Extent, hide, measure
 from aso_ray.streams.tables.reader import Reader
-from aso_ray.streams.tables.rows import Rows, first_rows, shuffle
-from aso_ray.streams.tables.vocabulary import Vocabulary
+from aso_ray.streams.tables.rows import Origins, Rows, first_rows, shuffle
+from aso_ray.streams.tables.vocabulary import Label, Vocabulary
 
 # Children of the seed, far from the step numbers that the methods derive their keys from.
 SHUFFLE, SHUFFLED, MISSINGNESS = range(1 << 60, (1 << 60) + 3)
@@ -46,6 +46,10 @@ class TableStream(ChunkedStream):
     chunk: Rows
     vocabulary: Vocabulary
     """It may be ahead of the rows handed out. The one in `position` is not."""
+    origins: Origins
+    """Of the rows of the last `read`."""
+    first_classes: list[Label]
+    """Those in the table's first block."""
     absent_is_zero: bool
     """An absent entry is a zero, not a missing value."""
     _blocks: Generator[tuple[Bookmark, Rows], None, None]
@@ -76,6 +80,9 @@ class TableStream(ChunkedStream):
         self.task, self.vocabulary = reader.task, Vocabulary(reader.task, config.feature_budget)
         if earlier:
             self.vocabulary.extend(earlier["vocabulary"])
+        self.has_clock, self.first_classes = bool(reader.encoder.time), reader.first_classes
+        self._served: Position = {}
+        """How far `serve` has learned its own journal."""
         self._extent: Extent | None = None
         if self._filled_columns and not config.missingness.simulated:
             self._extent = Extent(0, self._filled_columns)
@@ -100,12 +107,9 @@ class TableStream(ChunkedStream):
             self._rows += size
             count -= size
         rows = Rows.concatenate(pieces)
-        self._lines_read, rows.lines = rows.lines, None
+        # Shuffling loses where in the file a row is.
+        self.origins = Origins.taken_from(rows, self._reader.carried, self._in_order)
         return rows
-
-    def lines_read(self) -> np.ndarray | None:
-        """Where in the file each row of the last `read` is. Shuffling loses that."""
-        return self._lines_read if self._in_order else None
 
     def position(self) -> Position:
         return {
@@ -115,12 +119,13 @@ class TableStream(ChunkedStream):
             "vocabulary": self.vocabulary.to_json(*self._handed_out()),
             "extent": list(self._extent) if self._extent else None,
             "malformed_rows": self._malformed_rows(),
-        }
+        } | self._served
 
     def seek(self, position: Position) -> None:
         """A live feed goes on with what arrives next."""
         rows, place = position["rows"], None if self.live else position["place"]
         replayed = place is not None and not self._in_order
+        self._served = {key: position[key] for key in position.keys() & {"served"}}
         self._blocks.close()
         self._reader.seek(position["schema"], None if replayed else place)
         self._reader.malformed_rows += 0 if replayed else position["malformed_rows"]

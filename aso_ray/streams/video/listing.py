@@ -2,12 +2,12 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.files import natural_key
 from aso_ray.core.settings import local_path
 from aso_ray.streams.video.cache import CachedVideo, FrameCache
 from aso_ray.streams.video.clip import Clip, FrameFormat
@@ -97,12 +97,6 @@ class ClipFinder(NamedTuple):
 
 def videos_in(folder: Path) -> list[str]:
     return [_name(file, folder) for file in _files(folder, VIDEO_ENDINGS)]
-
-
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Frame 10 follows frame 9."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def _files(folder: Path, endings: tuple[str, ...], above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -77,7 +77,8 @@ class Feed:
 
     def predict_many(self, rows: Iterable[Row]) -> Predictions:
         rows = list(rows)
-        predictions = self.learner.predict(self.vocabulary.encode(rows, grow=False))
+        predict = self.learner.predictor() if len(rows) > 1 else self.learner.predict
+        predictions = predict(self.vocabulary.encode(rows, grow=False))
         latest = rows[-self.learner.problem.labels.max_waiting :]
         self._asked.extend((row, dict(row)) for row in latest)
         return predictions
@@ -105,7 +106,7 @@ class Feed:
         if self._is_whole(row, self._fill(row, grow=False)):
             self._held = copy
         self._asked.append((row, copy))
-        self.learner.predict_all(self._records, self._spare)
+        self.learner.fill_in(self._records, self._spare)
         return self._records.value.guesses, self._records.value.probabilities
 
     def _is_late(self, row: Row) -> bool:

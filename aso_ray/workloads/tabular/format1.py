@@ -49,6 +49,8 @@ RENAMED = {
     "stack.opinions": "stack.logits",
     "stack.replay.lessons": "stack.replay.rows",
 }
+# The axis of the mixer's experts, which have since been joined by one more.
+EXPERTS_AXIS = {"stack.logits": 1, "stack.mixer.covariance": 0, "stack.mixer.gradient": 0}
 CAPACITY = "features", "outputs", "inputs", "width", "replayed"
 # The range of the values was not kept. It is taken as this many standard deviations either way.
 HALF_RANGE = 3.0
@@ -64,6 +66,9 @@ def migrated(state: Arrays) -> Arrays:
     sizes = dict(zip(CAPACITY, state.pop("capacity"), strict=True))
     sizes["pending"] = len(state["pipeline.arrivals"])
     state |= {f"capacity.{name}": np.array([size]) for name, size in sizes.items()}
+    for name in state.keys() & EXPERTS_AXIS:
+        axis = EXPERTS_AXIS[name]
+        state[name] = np.insert(state[name], state[name].shape[axis], 0, axis)
     features, table = unprefixed("pipeline.features.", state), unprefixed("pipeline.table.", state)
     moments = features["count"], features["average"], features["variance"]
     state |= _moments("pipeline.features.", *moments)

@@ -67,21 +67,25 @@ class TorchTableLearner(TableLearner, TorchLearner):
         table, slots = self.pipeline.table, self._labelled(slots)
         features, values, present = _padded(self.pipeline.slots, slots)
         labels = self.pipeline.slots.labels[slots]
+        weights = self.pipeline.slots.weights[slots].astype(np.float32)
         if table.regression:
             targets = np.array([standardized(table, label) for label in labels], np.float32)
         else:
             targets = labels.astype(np.int64)
-        return features, values, self.config.augment(present, key), targets
+        return features, values, self.config.augment(present, key), targets, weights
 
     def loss(self, batch: tuple[np.ndarray, ...]) -> Tensor:
-        table, (*inputs, labels) = self.pipeline.table, batch
+        table, (*inputs, labels, weights) = self.pipeline.table, batch
         if not len(labels):
             return torch.tensor(chance_loss(table), device=self.device, requires_grad=True)
         outputs = self._outputs(*inputs)
-        targets = self.to_device(labels.repeat(len(outputs) // len(labels)))
+        copies = len(outputs) // len(labels)
+        targets, shares = (self.to_device(each.repeat(copies)) for each in (labels, weights))
         if table.regression:
-            return functional.huber_loss(outputs[:, 0], targets)
-        return functional.cross_entropy(outputs, targets)
+            losses = functional.huber_loss(outputs[:, 0], targets, reduction="none")
+        else:
+            losses = functional.cross_entropy(outputs, targets, reduction="none")
+        return (shares * losses).mean()
 
     def warm_up(self) -> None:
         twin = self.config.learner(self.problem, self.setup._replace(slots=1))

@@ -11,9 +11,11 @@ from aso_ray.streams.tables.cells.base import CellEncoder
 from aso_ray.streams.tables.cells.entries import Entries
 from aso_ray.streams.tables.cells.kinds import Kind, tell_kind
 from aso_ray.streams.tables.cells.numbers import is_text
+from aso_ray.streams.tables.cells.words import hashed_words
 from aso_ray.streams.tables.formats.base import Cells, Column
 
 MAX_KEYS = 10_000
+DATED = "day_first", "month_first", "month"
 NOT_A_NUMBER = "is not a finite number: see data.missing_markers, data.decimal and data.categories"
 NOT_A_DATE = "is not a date or time like those above it: see data.day_first and data.categories"
 
@@ -30,6 +32,10 @@ class ColumnEncoder(CellEncoder):
         columns = [it for it in self.schema.get("columns", []) if self.roles.is_feature(it[0])]
         self._ordinals = {name: ordinal for ordinal, (name, _) in enumerate(columns)}
         self._kinds: dict[str, Kind] = {name: kind for name, kind in columns if kind}
+        self.time: str | None = self.roles.time or self.schema.get("time")
+        self.times: np.ndarray | None = None
+        """Of the block that was last encoded."""
+        self._seeks_clock = self.time is None and self.schema.get("is_new", False)
         if self.config.day_first is not None:  # this table's, whatever the earlier one had
             order: Kind = "day_first" if self.config.day_first else "month_first"
             self._kinds |= {name: order for name, kind in columns if str(kind).endswith("_first")}
@@ -39,7 +45,8 @@ class ColumnEncoder(CellEncoder):
         return len(self._ordinals)
 
     def state(self) -> dict[str, Any]:
-        return {"columns": [[name, self._kinds.get(name)] for name in self._ordinals]}
+        columns = [[name, self._kinds.get(name)] for name in self._ordinals]
+        return {"columns": columns, "time": self.time}
 
     def meet(self, cells: Cells) -> None:
         """Take note of the block's new columns."""
@@ -50,13 +57,18 @@ class ColumnEncoder(CellEncoder):
                 self._ordinals[name] = self.width
             if name in self._ordinals and (kind := self._tell_kind(name, column.values)):
                 self._kinds[name] = kind
+        if self._seeks_clock:
+            dated = [name for name, kind in self._kinds.items() if kind in DATED]
+            self.time, self._seeks_clock = dated[0] if len(dated) == 1 else None, False
+        if self.time and self._kinds.get(self.time, "number") not in ("number", *DATED):
+            raise InputError(f"data.time: column {self.time!r} holds neither dates nor numbers")
 
     def leading_features(self, columns: int) -> list[int]:
         """The features of the first columns, but for categories, which are not known ahead."""
         features = []
         for ordinal, name in enumerate(list(self._ordinals)[:columns]):
             kind = self._kinds.get(name, "category")
-            if kind != "category" and kind != "mixed":
+            if kind != "category" and kind != "mixed" and kind != "text":
                 names = [name] if kind == "number" else dates.cycles(name, np.empty(0), kind)
                 features += [self.draft.index(ordinal, it) for it in names]
         return features
@@ -64,18 +76,26 @@ class ColumnEncoder(CellEncoder):
     def encode(self, cells: Cells) -> list[Entries]:
         self.meet(cells)
         parts = []
+        self.times = None if self.time is None else np.full(len(cells.lines), np.nan)
         settled = [name for name in cells.columns if name in self._kinds]
         for name in sorted(settled, key=self._ordinals.__getitem__):
             column, kind, ordinal = cells.columns[name], self._kinds[name], self._ordinals[name]
             if kind == "category" or kind == "mixed":
                 parts.append(self._categories(name, column, mixed=kind == "mixed"))
                 continue
+            if kind == "text":
+                parts.append(self._words(name, column))
+                continue
             if kind == "number":
                 numbers, bad = self.notation.parse(column.values)
                 cells.reject(column, bad, f"column {name!r}", NOT_A_NUMBER)
                 features = {name: numbers}
             else:
-                features = dates.cycles(name, self._moments(name, cells, column, kind), kind)
+                numbers = self._moments(name, cells, column, kind)
+                features = dates.cycles(name, numbers, kind)
+            if name == self.time and self.times is not None:
+                whole = dates.month_starts(column.values, numbers) if kind == "month" else numbers
+                self.times[column.rows] = whole
             for feature, values in features.items():
                 parts.append(Entries(column.rows, self.draft.index(ordinal, feature), values))
         if self.config.features is None and self.width >= self._most:
@@ -108,6 +128,12 @@ class ColumnEncoder(CellEncoder):
                 category, values[code] = self.notation.category(cell, mixed)
                 features[code] = self.draft.index(self._ordinals[name], name, category)
         return Entries(column.rows, features[codes], values[codes])
+
+    def _words(self, name: str, column: Column) -> Entries:
+        rows, slots = hashed_words(column.values.cast(pa.string()))
+        used, codes = np.unique(slots, return_inverse=True)
+        features = [self.draft.index(self._ordinals[name], name, f"word {it}") for it in used]
+        return Entries(column.rows[rows], np.array(features, np.int64)[codes], np.ones(len(rows)))
 
     def _later_keys(self, cells: Cells) -> list[Entries]:
         """All at once, since a block may bring as many keys as it has rows."""

@@ -62,6 +62,13 @@ def parse_moments(text: pa.Array, kind: DateKind) -> np.ndarray:
     return np.array(moments, np.float64)[encoded.indices.to_numpy()]
 
 
+def month_starts(text: pa.Array, in_year: np.ndarray) -> np.ndarray:
+    """What `parse_moments` gave for months, with their years put back."""
+    found = (re.search(rf"{_YEAR}|\d\d\s*$", cell or "") for cell in text.to_pylist())
+    years = [_year_number(it[0].strip()) if it else math.nan for it in found]
+    return in_year + (np.array(years) - 1970) * CYCLES["year"]
+
+
 def best_readings(present: pa.Array) -> list[DateKind]:
     """The ways to read most of these cells: none for other text, two where they disagree."""
     kinds: list[DateKind] = ["day_first", "month_first", "time"]
@@ -95,10 +102,13 @@ def _days(first: str, second: str, third: str, kind: DateKind) -> int:
         day, month, year = first, second, third
     else:
         month, day, year = first, second, third
+    return date(_year_number(year), _month_number(month), int(day)).toordinal() - EPOCH
+
+
+def _year_number(year: str) -> int:
     if len(year) not in (2, 4):
         raise ValueError(year)
-    century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
-    return date(century + int(year), _month_number(month), int(day)).toordinal() - EPOCH
+    return int(year) + (0 if len(year) == 4 else 1900 if int(year) > 68 else 2000)
 
 
 def _month_number(month: str) -> int:

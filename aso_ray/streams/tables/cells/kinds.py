@@ -4,16 +4,18 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from aso_ray.core.errors import InputError
 from aso_ray.streams.tables.cells import dates
 from aso_ray.streams.tables.cells.numbers import Notation, matches, to_floats
 
-Kind = Literal["number", "category", "mixed"] | dates.DateKind
-"""`mixed` holds categories, but for cells such as 21.5, which are numbers."""
+Kind = Literal["number", "category", "mixed", "text"] | dates.DateKind
+"""`mixed` holds categories, but for cells such as 21.5, which are numbers. `text` is words."""
 
 SAMPLE_CELLS = 1000
 MANY = 100
+FEWEST_WORDS = 4
 _ATTACHED_UNIT = r"^(\d+[a-z]{1,3}|\d{1,3}[KMB])$"
 _CODE = r"^([\pL][\pL\d_/-]*\d|\d[\d_/-]*\pL)[\pL\d_/-]*$"
 
@@ -36,6 +38,9 @@ def tell_kind(
     if notation.looks_like_numbers(sample).mean() >= 0.5:
         return "category" if _are_codes(sample, is_word) else "number"
     distinct = sample.unique()
+    words = pc.list_value_length(pc.utf8_split_whitespace(sample)).to_numpy()
+    if words.mean() >= FEWEST_WORDS and 5 * len(distinct) > len(sample):
+        return "text"
     with_units = distinct.filter(matches(distinct, _ATTACHED_UNIT))
     if len(with_units) > max(MANY, len(distinct) // 2):
         raise InputError(

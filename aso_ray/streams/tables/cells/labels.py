@@ -86,6 +86,14 @@ class LabelEncoder(CellEncoder):
             "keep_labels": self._kept,
         }
 
+    def preview(self, cells: Cells) -> list[vocabulary.Label]:
+        """A block's classes, unless there are many. They are not taken in."""
+        column = cells.columns.get(self._name)
+        if self.schema["task"] == "regression" or column is None:
+            return []
+        distinct = self.notation.present(column.values.cast(pa.string()).unique())
+        return distinct.to_pylist() if len(distinct) <= AUTO_CLASSES else []
+
     def encode(self, cells: Cells) -> np.ndarray:
         """After the features, so that a bad row brings no class."""
         labels = np.full(len(cells.lines), np.nan)

@@ -40,7 +40,7 @@ class ValueReader:
             return []
         if settle and len(self._kinds) < MAX_COLUMNS:
             self._kinds[column] = kind
-        if kind == "category" or kind == "mixed":
+        if kind == "category" or kind == "mixed" or kind == "text":
             return [(column, *NOTATION.category(cell, mixed=True))]
         if kind != "number" and not math.isnan(seconds := dates.parse_moment(cell, kind)):
             waves = dates.cycles(column, np.array(seconds), kind)

@@ -19,10 +19,13 @@ MAX_FILLED = 1_000_000
 class PairEncoder(CellEncoder):
     """Indices count from 1, or from 0 where the first block has that index."""
 
+    time = times = None
+
     def __post_init__(self) -> None:
         config = self.config
-        if config.categories or config.id is not None:
-            raise InputError("data.categories, data.id: a LIBSVM file has only numbers and labels")
+        for key in "categories", "id", "time", "key", "weight", "carry":
+            if getattr(config, key):
+                raise InputError(f"data.{key}: a LIBSVM file has only numbers and labels")
         if not all(str(column).isdecimal() for column in config.ignore):
             raise InputError("data.ignore: the features of a LIBSVM file go by their index")
         self._most, self._ignored = config.features, [int(column) for column in config.ignore]

@@ -1,7 +1,7 @@
 """What every format yields: cells, not yet understood as numbers, categories or dates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
@@ -56,7 +56,8 @@ class TableLayout:
 class Chunk(Protocol):
     """Some lines of a file, not yet split into cells."""
 
-    lines_before: int
+    @property
+    def lines_before(self) -> int: ...
 
     def __len__(self) -> int: ...
 
@@ -91,6 +92,12 @@ class TableFile(ABC, Generic[AnyChunk]):
     @abstractmethod
     def _read_chunks(self) -> Generator[AnyChunk, None, None]:
         """From the start, and at least one."""
+
+    def chunks(self) -> Iterator[AnyChunk]:
+        """From the present one on."""
+        yield self.chunk
+        while self._advance():
+            yield self.chunk
 
     def next_cells(self) -> Cells | None:
         if self._handed_out and not self._advance():

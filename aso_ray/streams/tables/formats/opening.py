@@ -9,9 +9,10 @@ from aso_ray.core.errors import InputError
 from aso_ray.streams.base import SourceConfig
 from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
 from aso_ray.streams.tables.formats.base import TableFile
+from aso_ray.streams.tables.formats.several import SeveralFiles, files_of
 from aso_ray.streams.tables.formats.text import TextFile, name_of, open_bytes
 
-ARCHIVE_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd")
+ARCHIVE_MAGICS = (b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd")
 
 
 class TableSource(SourceConfig):
@@ -34,6 +35,10 @@ class TableSource(SourceConfig):
 def open_file(data: TableConfig, known: list[str]) -> TableFile:
     if data.source is None and data.path is None:
         raise InputError("data.path: name a table's file, or - for standard input")
+    if data.source is None and data.path and (paths := files_of(data.path)):
+        return SeveralFiles(
+            data.path, paths, lambda it: open_file(data.model_copy(update={"path": it}), known)
+        )
     sources, magic = TABLE_SOURCES.choices(), b"" if data.source else _magic(data)
     name = data.format or next((n for n, it in sources.items() if magic.startswith(it.magic)), None)
     if source := data.source or (name and sources[name](name=name)):
@@ -49,7 +54,7 @@ def open_file(data: TableConfig, known: list[str]) -> TableFile:
 def _open_text(data: TableConfig) -> TextFile:
     assert data.path is not None
     if _magic(data).startswith(ARCHIVE_MAGICS):
-        raise InputError(f"{data.path}: is a workbook or an archive: save it as CSV")
+        raise InputError(f"{data.path}: is an old workbook or an archive: save it as CSV or xlsx")
     return TextFile(name_of(data.path), data.live, partial(open_bytes, data.path), data.encoding)
 
 

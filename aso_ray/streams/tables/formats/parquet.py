@@ -66,7 +66,7 @@ class ParquetFile(TableFile[ParquetRows]):
                 table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
                 if not (total := table.metadata.num_rows):
                     raise InputError(f"{self.name}: has no rows")
-                fields = [it for it in table.schema_arrow if not it.name.startswith(PANDAS_INDEX)]
+                fields = [it for it in table.schema_arrow if not _is_row_number(it)]
                 self.fields, names = fields, [field.name for field in fields]
                 size = max(BATCH_CELLS // max(len(names), 1), 64)
                 read, checksums = 0, dict.fromkeys(names, 0)
@@ -95,6 +95,11 @@ class ParquetSource(TableSource):
         declared = frozenset(it.name for it in file.fields if pa.types.is_dictionary(it.type))
         file.layout = TableLayout([it.name for it in file.fields], categories=declared)
         file.split = ParquetRows.split
+
+
+def _is_row_number(field: pa.Field) -> bool:
+    """pandas saves an index that has no name too. One of dates is the table's clock."""
+    return field.name.startswith(PANDAS_INDEX) and not pa.types.is_temporal(field.type)
 
 
 def _plain(values: pa.Array) -> pa.Array:

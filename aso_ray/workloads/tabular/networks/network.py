@@ -86,7 +86,7 @@ def backward(net: Network, table: Record, example: Example, scale: float, target
     """Add `scale`·∇ Σ α⁽ˡ⁾·loss⁽ˡ⁾ to `target`, after `forward`."""
     fill_tiles(net.deltas, len(net.deltas), 0.0)
     for depth in range(len(net.layers) - 1, int(net.design.pooled) - 1, -1):
-        backward_head(net, depth, table, example.label, scale, target)
+        backward_head(net, depth, table, example.label, scale * example.weight, target)
         backward_layer(net, depth, example, target, True)
     if net.design.pooled:
         pool_backward(net, example, target)

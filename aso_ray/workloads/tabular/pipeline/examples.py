@@ -15,6 +15,7 @@ class Example(NamedTuple):
     values: NDArray[np.float32]
     label: float
     """NaN where there is nothing to learn."""
+    weight: float
 
 
 class ExampleStore(NamedTuple):
@@ -24,17 +25,19 @@ class ExampleStore(NamedTuple):
     inputs: NDArray[np.uint32]
     values: NDArray[np.float32]
     labels: Floats
+    weights: Floats
 
     @classmethod
     def empty(cls, places: int, width: int) -> "ExampleStore":
         inputs, values = np.zeros((places, width), np.uint32), np.zeros((places, width), np.float32)
-        return cls(np.zeros(places, np.int32), inputs, values, np.full(places, np.nan))
+        labels, weights = np.full(places, np.nan), np.ones(places)
+        return cls(np.zeros(places, np.int32), inputs, values, labels, weights)
 
 
 @inlined
 def example_at(examples: ExampleStore, place: int) -> Example:
-    size, label = examples.sizes[place], examples.labels[place]
-    return Example(examples.inputs[place][:size], examples.values[place][:size], label)
+    size, label, weight = examples.sizes[place], examples.labels[place], examples.weights[place]
+    return Example(examples.inputs[place][:size], examples.values[place][:size], label, weight)
 
 
 @inlined
@@ -54,7 +57,7 @@ def append(examples: ExampleStore, place: int, index: int, value: float) -> None
 @inlined
 def put(examples: ExampleStore, place: int, example: Example) -> None:
     examples.sizes[place] = len(example.inputs)
-    examples.labels[place] = example.label
+    examples.labels[place], examples.weights[place] = example.label, example.weight
     inputs, values = examples.inputs[place], examples.values[place]
     for entry in range(len(example.inputs)):
         inputs[entry] = example.inputs[entry]

@@ -57,6 +57,8 @@ def run_block(
         if pending_index != NOT_PENDING:
             predict(model, records, row, pipeline.pending, pending_index)
             decode(pipeline.table, records, row)
+            if pipeline.table.projecting:
+                records.labels[row] = records.guesses[row]
         pending_index = score_and_release(pipeline, records, row)
         if observe is not None and pending_index != NOT_PENDING:
             observe(model, pending_index)

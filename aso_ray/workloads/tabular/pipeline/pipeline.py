@@ -15,6 +15,9 @@ from aso_ray.workloads.tabular.pipeline.moments import MOMENTS, is_absurd
 from aso_ray.workloads.tabular.pipeline.scaling import FEATURE, observe, scaled, scaled_around_zero
 from aso_ray.workloads.tabular.pipeline.target import note_label
 
+# Of the mean. A step that is larger still would undo more than it teaches.
+LARGEST_WEIGHT = 20
+
 
 class Capacity(NamedTuple):
     """What the arrays have room for. It grows at the record that needs it, never in advance, so
@@ -45,6 +48,12 @@ class Records(NamedTuple):
     store: Ints
     guesses: Floats
     probabilities: Floats
+    weights: Floats
+    """The pipeline makes them multiples of the mean weight so far."""
+    times: Floats
+    keys: Ints
+    quantiles: Floats
+    """For each row, those of a forecaster's `levels`."""
 
 
 class RowPipeline(NamedTuple):
@@ -138,15 +147,21 @@ def score_and_release(pipeline: RowPipeline, records: Records, row: int) -> int:
         pipeline.arrivals[entered] = table.rows
         for entry in entries_of(records, row):
             table.features = max(table.features, records.features[entry] + 1)
+        table.extra_weight += records.weights[row] - 1
+        if records.weights[row] > 0:
+            usual = max(1 + table.extra_weight / table.rows, records.weights[row] / LARGEST_WEIGHT)
+            records.weights[row] /= usual
+        pending.weights[entered] = records.weights[row]
         guesses[entered] = pipeline.scores.baselines
         guesses[entered].model = records.guesses[row]
         for output in range(probabilities.shape[1]):
             probabilities[entered, output] = records.probabilities[row, output]
     if answered != NOT_PENDING:
+        said, earlier = (guesses[answered], probabilities[answered]), pending.labels[answered]
         label = pending.labels[answered] = records.labels[row]
-        scores.score(pipeline.scores, table, guesses[answered], probabilities[answered], label)
+        scores.score(pipeline.scores, table.regression, *said, label, earlier)
     released = schedule.released[row]
-    if released != NOT_PENDING and _release(pipeline, pending.labels[released]):
+    if released != NOT_PENDING and _release(pipeline, released):
         if slot != NO_SLOT:
             put(pipeline.slots, slot, example_at(pending, released))
         return released
@@ -156,9 +171,10 @@ def score_and_release(pipeline: RowPipeline, records: Records, row: int) -> int:
 
 
 @inlined
-def _release(pipeline: RowPipeline, label: float) -> bool:
+def _release(pipeline: RowPipeline, pending_index: int) -> bool:
     """Whether there is a label to learn from."""
-    if math.isnan(label):
+    label = pipeline.pending.labels[pending_index]
+    if math.isnan(label) or pipeline.pending.weights[pending_index] == 0:
         return False
     usable = note_label(pipeline.table, pipeline.label_moments, label)
     scores.update_baselines(pipeline.scores, pipeline.table, label)

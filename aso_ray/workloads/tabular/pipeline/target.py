@@ -21,12 +21,14 @@ TABLE = fields(
     regression=np.bool_,
     absent_is_zero=np.bool_,
     simultaneous=np.bool_,  # with the next row, whose changes are then from the same values
+    projecting=np.bool_,  # predictions stand in for labels, and nothing is learned from them
     outputs=np.int64,
     features=np.int64,
     rows=np.int64,
     labelled_rows=np.int64,  # how many labels the model has been given
     label_mean=np.float64,
     label_variance=np.float64,
+    extra_weight=np.float64,  # by how much the rows' weights add up to more than their number
 )
 
 

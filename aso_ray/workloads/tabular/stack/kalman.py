@@ -76,7 +76,7 @@ def without_knots(kinds: NDArray[np.int8], example: Example, spare: ExampleStore
         index = example.inputs[entry]
         inputs[size], values[size] = index, example.values[entry]
         size += np.uint64(kinds[index] != KNOT)
-    return Example(inputs[:size], values[:size], example.label)
+    return Example(inputs[:size], values[:size], example.label, example.weight)
 
 
 @inlined
@@ -168,7 +168,7 @@ def update(model: Filter, kinds: NDArray[np.int8], table: Record, example: Examp
     state, weights, slopes = model.state, model.weights, model.slopes
     predict(weights, table, example, slopes)
     curvature = linearize(state, table, example.label, slopes)
-    damping = 1 / (1 + curvature * _project(model, example))
+    damping = example.weight / (1 + example.weight * curvature * _project(model, example))
     for output in range(table.outputs):
         for place in range(state.coupled):
             weights[output, model.members[place]] -= damping * slopes[output] * model.gain[place]

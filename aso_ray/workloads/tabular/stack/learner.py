@@ -16,6 +16,7 @@ from aso_ray.workloads.tabular.stack.step import step
 
 # The base classes save the first three, and the others hold nothing from one record to the next.
 NOT_SAVED = "net", "optimizer", "pipeline", "touched", "passes", "factors", "linear"
+SCRATCH = "query", "distances", "nearest"
 
 
 class StackLearner(CompiledLearner):
@@ -42,7 +43,7 @@ class StackLearner(CompiledLearner):
 
     def _arrays(self) -> Arrays:
         self.stack.logits[-1] = 0  # The spare place
-        return super()._arrays() | dict(leaves("stack", self.stack, skip=NOT_SAVED))
+        return super()._arrays() | dict(leaves("stack", self.stack, skip=NOT_SAVED + SCRATCH))
 
     def _grow(self, need: Capacity) -> None:
         if need.replayed > self.capacity.replayed:  # It can grow alone.

@@ -61,7 +61,7 @@ def reopen(mixer: Mixer, lateness: int) -> None:
 
 
 @routine
-def update(mixer: Mixer, table: Record, logits: Floats, label: float) -> None:
+def update(mixer: Mixer, table: Record, logits: Floats, label: float, weight: float) -> None:
     """The curvature is taken as the gradient's outer product, as in an online Newton step."""
     experts, gradient, gain = len(logits), mixer.gradient, mixer.gain
     mix(mixer.weights, table, logits, mixer.slopes)
@@ -76,5 +76,6 @@ def update(mixer: Mixer, table: Record, logits: Floats, label: float) -> None:
     uncertainty = 0.0
     for expert in range(experts):
         uncertainty += gradient[expert] * gain[expert]
-    add_multiple(mixer.weights, -1 / (1 + uncertainty), gain, experts)
-    downdate(mixer.covariance, gain, experts, 1 / (1 + uncertainty))
+    damping = weight / (1 + weight * uncertainty)
+    add_multiple(mixer.weights, -damping, gain, experts)
+    downdate(mixer.covariance, gain, experts, damping)

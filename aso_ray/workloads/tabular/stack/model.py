@@ -18,7 +18,15 @@ from aso_ray.workloads.tabular.pipeline.examples import ExampleStore, example_at
 from aso_ray.workloads.tabular.pipeline.pipeline import Capacity, Records, RowPipeline
 from aso_ray.workloads.tabular.pipeline.scaling import LARGEST_SCORE
 from aso_ray.workloads.tabular.pipeline.target import clipped, link, mix, standardized, wanted
-from aso_ray.workloads.tabular.stack import history, kalman, levels, mixer, presence_test, replay
+from aso_ray.workloads.tabular.stack import (
+    history,
+    kalman,
+    levels,
+    mixer,
+    neighbours,
+    presence_test,
+    replay,
+)
 from aso_ray.workloads.tabular.stack.drift import DRIFT, PageHinkley, detect_drift
 from aso_ray.workloads.tabular.stack.factors import Factors, no_factors
 from aso_ray.workloads.tabular.stack.inputs import InputEncoder, empty_encoder, expand, most_inputs
@@ -38,8 +46,9 @@ EXPERTS = {
     "live_network": 0.0,  # the deeper head under the latest weights
     "head_1": 0.2,  # the two heads under the averaged weights
     "head_2": 0.2,
+    "neighbours": 0.3,  # silent unless there are many classes
 }
-STEADY, AGILE, ECHO, LIVE, HEAD_1, HEAD_2 = range(len(EXPERTS))
+STEADY, AGILE, ECHO, LIVE, HEAD_1, HEAD_2, NEIGHBOURS = range(len(EXPERTS))
 FIRST_WEIGHTS = tuple(EXPERTS.values())
 LARGEST_MISS = 3.0
 
@@ -63,6 +72,7 @@ class Stack(NamedTuple):
     factors: Factors
     linear: ExampleStore
     """One place, for an example as the filters see it."""
+    neighbours: neighbours.Neighbours
 
 
 def build_stack(pipeline: RowPipeline, capacity: Capacity, rule: Rule, seed: int) -> Stack:
@@ -84,6 +94,7 @@ def build_stack(pipeline: RowPipeline, capacity: Capacity, rule: Rule, seed: int
         empty_passes(capacity.outputs),
         no_factors(capacity.inputs),
         ExampleStore.empty(1, capacity.inputs + 1),
+        neighbours.no_neighbours(capacity),
     )
 
 
@@ -120,6 +131,8 @@ def predict(stack: Stack, records: Records, row: int, examples: ExampleStore, pl
         logits[LIVE, output] = live.outputs[1, output]
         logits[HEAD_1, output] = averaged.outputs[0, output]
         logits[HEAD_2, output] = averaged.outputs[1, output]
+    if table.outputs >= neighbours.FEWEST_CLASSES:
+        neighbours.vote(stack.neighbours, table.outputs, linear, logits[NEIGHBOURS])
     mix(stack.mixer.weights, table, logits, records.probabilities[row])
     link(table, records.probabilities[row])
 
@@ -130,6 +143,10 @@ def observe(stack: Stack, pending_index: int) -> None:
     pipeline, table, encoder = stack.pipeline, stack.pipeline.table, stack.encoder
     labelled_row = example_at(pipeline.pending, pending_index)
     label = labelled_row.label
+    if table.projecting:
+        history.remember_label(encoder.history, table, pipeline.scores.released, label)
+        stack.echo[0] *= ECHO_DECAY
+        return
     # A class's residual is a probability, which is small beside the logits that it joins.
     miss, signed_miss, gain = 0.0, 0.0, 1 - ECHO_DECAY if table.regression else 1.0
     for output in range(table.outputs):
@@ -139,7 +156,7 @@ def observe(stack: Stack, pending_index: int) -> None:
         signed_miss += (1 + output) * clipped(residual, LARGEST_MISS)  # of the class's number
     if detect_drift(DRIFT_TEST, stack.drift, miss):
         mixer.reopen(stack.mixer, table.rows - pipeline.arrivals[pending_index])
-    mixer.update(stack.mixer, table, stack.logits[pending_index], label)
+    mixer.update(stack.mixer, table, stack.logits[pending_index], label, labelled_row.weight)
     if table.regression:
         stack.mixer.weights[ECHO] = max(stack.mixer.weights[ECHO], LEAST_ECHO_WEIGHT)
         stack.echo[0] = clipped(stack.echo[0], LARGEST_SCORE)
@@ -152,6 +169,8 @@ def observe(stack: Stack, pending_index: int) -> None:
     linear = kalman.without_knots(kinds, labelled_row, stack.linear)
     kalman.update(stack.steady, kinds, table, linear)
     kalman.update(stack.agile, kinds, table, linear)
+    if table.outputs >= neighbours.FEWEST_CLASSES:
+        neighbours.keep(stack.neighbours, kinds, linear)
     history.remember_label(encoder.history, table, class_counts, label)
     presence_test.update(encoder.presence, table, class_counts, pending_index, label)
     score = clipped(standardized(table, label), LARGEST_SCORE)

@@ -18,7 +18,7 @@ CURSOR = fields(
     oldest=np.int64,  # the first row that has not been overwritten
     end=np.int64,  # how many entries have been used, over all turns of the circle
 )
-ROW = fields(start=np.int64, length=np.int64, label=np.float64)
+ROW = fields(start=np.int64, length=np.int64, label=np.float64, weight=np.float64)
 
 
 class Replay(NamedTuple):
@@ -32,7 +32,9 @@ class Replay(NamedTuple):
 
 def empty_replay(entries: int) -> Replay:
     inputs, values = np.zeros(entries, np.uint32), np.zeros(entries, np.float32)
-    return Replay(record(CURSOR), np.zeros(MOST_ROWS, ROW), inputs, values)
+    rows = np.zeros(MOST_ROWS, ROW)
+    rows["weight"] = 1
+    return Replay(record(CURSOR), rows, inputs, values)
 
 
 def enlarged(replay: Replay, entries: int) -> Replay:
@@ -56,7 +58,7 @@ def keep(replay: Replay, example: Example) -> None:
     if cursor.end % entries + size > entries:
         cursor.end += -cursor.end % entries
     row = replay.rows[cursor.kept % MOST_ROWS]
-    row.start, row.length, row.label = cursor.end, size, example.label
+    row.start, row.length, row.label, row.weight = cursor.end, size, example.label, example.weight
     kept = example_in(replay, cursor.kept % MOST_ROWS)
     for entry in range(size):
         kept.inputs[entry], kept.values[entry] = example.inputs[entry], example.values[entry]
@@ -81,7 +83,7 @@ def example_in(replay: Replay, place: int) -> Example:
     row = replay.rows[place]
     start = row.start & (len(replay.inputs) - 1)  # The length is a power of two.
     end = start + row.length
-    return Example(replay.inputs[start:end], replay.values[start:end], row.label)
+    return Example(replay.inputs[start:end], replay.values[start:end], row.label, row.weight)
 
 
 @inlined

@@ -100,8 +100,8 @@ def _step_on_one(stack: Stack, newest: Example, key: int, rates: Rates) -> float
     for index in range(EXAMPLES):
         view, example = pass_of(net, passes, index), _example(stack, newest, index)
         fill_tiles(view.deltas, LAYERS, 0.0)
-        network.backward_head(view, 1, table, example.label, 1.0, gradient)
-        network.backward_head(view, 0, table, example.label, 1.0, gradient)
+        network.backward_head(view, 1, table, example.label, example.weight, gradient)
+        network.backward_head(view, 0, table, example.label, example.weight, gradient)
         factors.note_inputs(stack.factors, touched, index, design.inputs_start, example)
     for index in range(EXAMPLES):
         network.backward_layer(pass_of(net, passes, index), 1, newest, gradient, False)
