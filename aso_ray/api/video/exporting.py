@@ -12,6 +12,7 @@ from aso_ray.config.sources import Overrides
 from aso_ray.core.files import new_file, out_path
 from aso_ray.workloads.ssl import timm_models
 from aso_ray.workloads.ssl.models import is_timm, with_classifier
+from aso_ray.workloads.torch_state import seeded
 
 
 def export(run: str | Path, out: str | Path, overrides: Overrides = ()) -> dict[str, Any]:
@@ -32,7 +33,8 @@ def export(run: str | Path, out: str | Path, overrides: Overrides = ()) -> dict[
             description |= backbone.preprocessing.describe() | {"classifier": classifier}
             if is_timm(name):
                 description["timm_options"] = timm_models.options(name, size)
-            tensors = with_classifier(name, size).state_dict() | backbone.network.state_dict()
+            with seeded(backbone.task.seed):
+                tensors = with_classifier(name, size).state_dict() | backbone.network.state_dict()
             weights = {
                 key: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
                 for key, value in tensors.items()

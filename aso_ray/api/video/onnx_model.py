@@ -13,6 +13,7 @@ from aso_ray.api.video.backbone import Backbone
 from aso_ray.api.video.preprocessing import Preprocessing
 from aso_ray.core.errors import RunError
 from aso_ray.workloads.ssl.models import build_backbone
+from aso_ray.workloads.torch_state import seeded
 
 INPUT = "pictures: uint8 RGB (pictures, height, width, 3), of any size"
 OPSET = 18
@@ -23,7 +24,8 @@ TOLERANCE = 0.1
 def onnx_model(backbone: Backbone) -> bytes:
     """It is run by onnxruntime first, and refused unless it gives the features that torch does."""
     prepare = backbone.preprocessing
-    network, _ = build_backbone(backbone.task.model.name, prepare.size)  # with torch's own layers
+    with seeded(0):  # with torch's own layers
+        network, _ = build_backbone(backbone.task.model.name, prepare.size)
     network.load_state_dict(backbone.network.state_dict())
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

@@ -7,6 +7,7 @@ from torch import nn
 
 from aso_ray.core.errors import InputError, suggestion
 from aso_ray.core.plan import Arrays
+from aso_ray.workloads.torch_state import seeded
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,10 @@ def pretrained_weights(name: str, size: int, key: str, otherwise: str) -> Arrays
             log.info("Downloading %s from Hugging Face, into its cache", name)
             # Without a network this fails at once, where the download would retry for a minute.
             huggingface_hub.file_exists(record.hf_hub_id, "model.safetensors")
-        model = network(name, size, num_classes=0, pretrained=True, pretrained_cfg_overlay=source)
+        with seeded(0):
+            model = network(
+                name, size, num_classes=0, pretrained=True, pretrained_cfg_overlay=source
+            )
     except Exception as error:  # of whichever HTTP client the hub uses
         cause = type(error).__name__ if not source else error
         raise InputError(f"{key}: {name} could not be fetched ({cause}). {otherwise}") from None

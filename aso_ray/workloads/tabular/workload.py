@@ -117,7 +117,10 @@ class OdlWorkload(Workload):
             return None
         assert isinstance(stream, TableStream)
         table = PredictionTable(
-            stream.vocabulary, self.config.outputs, stream.first_classes, header
+            stream.vocabulary,
+            self.config.outputs,
+            [] if stream.live else stream.first_classes,
+            header,
         )
         return lambda rows, before: table.lines(
             Scored(before, stream.origins, rows.labels, learner.predictions())

@@ -7,12 +7,22 @@ import numpy as np
 
 from aso_ray.core.plan import Floats
 from aso_ray.kernels.compiled import Record, fields, inlined, record
-from aso_ray.workloads.tabular.forecast.candidates import CANDIDATES, LEVEL, PER_SEASON, PLAIN
+from aso_ray.workloads.tabular.forecast.candidates import (
+    CANDIDATES,
+    LAST,
+    LEVEL,
+    MODEL,
+    PER_SEASON,
+    PLAIN,
+)
 from aso_ray.workloads.tabular.stack.kalman import add_multiple, downdate
 
 PRIOR, PROCESS_NOISE = 0.003, 1e-7
 # The errors are of the latest part of the labels, since the first ones are large for all alike.
 MEMORY, FORGETTING = 1000, 5
+# A model with this share of the trivial forecasts' error stands alone. Where the features explain
+# the label, a season is only theirs, and would mislead when they leave it.
+EXPLAINED = 0.1
 
 BLEND = fields(size=np.int64, labels=np.int64, error=np.float64)
 
@@ -48,11 +58,12 @@ def combine(blend: Blend, forecasts: Floats) -> tuple[float, float, float]:
     for place in range(size):
         share = (least / blend.errors[place]) ** 8 if blend.errors[place] > least else 1.0
         total, shares = total + share * forecasts[place], shares + share
-    mean, correction, spread = total / shares, 0.0, 0.0
+    alone = blend.errors[MODEL] < EXPLAINED * min(blend.errors[LAST], blend.errors[LEVEL])
+    mean, correction, spread = forecasts[MODEL] if alone else total / shares, 0.0, 0.0
     for place in range(size):
         correction += blend.weights[place] * (forecasts[place] - mean)
         spread += abs(forecasts[place] - mean)
-    return mean, mean + correction, spread / size
+    return mean, mean if alone else mean + correction, spread / size
 
 
 @inlined
