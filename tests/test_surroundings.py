@@ -108,6 +108,17 @@ def test_it_runs_where_no_cache_can_be_written(install):
     assert "excess_risk" in output and output.count("NUMBA_CACHE_DIR") == 1
 
 
+def test_types_that_another_version_left_in_the_cache_do_no_harm(install):
+    package, run = install
+    (package / "gone.py").write_text(
+        "import collections; Pair = collections.namedtuple('Pair', 'a b')"
+    )
+    pack = "from aso_ray.kernels.args import KernelArgs; print(KernelArgs({}).value[1])"
+    assert run("from aso_ray.gone import Pair;" + pack.format("Pair(1, 2)")) == "2\n"
+    (package / "gone.py").unlink()
+    assert run(pack.format("(3, 4)")) == "4\n"
+
+
 def test_a_kernel_is_compiled_once_for_all_copies_until_a_module_that_it_calls_changes(install):
     package, run = install
     code = (

@@ -58,6 +58,13 @@ class _Results(caching.CompileResultCacheImpl):
 class _Cache(caching.FunctionCache):
     _impl_class = _Results
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except (ImportError, AttributeError):  # another version has called it with its own types
+            self.flush()
+            return None
+
 
 @cache
 def source_stamp(module: Path) -> int:
