@@ -161,6 +161,10 @@ def _train(
             _require_one_step(config, workload, method, stream)
         elif folder.finished and not _has_more(config, stream, saved_samples(saved.folder)):
             log.info("%s has finished, and there are no new samples", folder.path)
+            # What came may have been passed over, and counted.
+            summary = folder.read_summary()
+            if news := {n: it for n, it in stream.facts().items() if it and it != summary.get(n)}:
+                folder.write_summary(summary | news)
             return
         config, spawn = stack.enter_context(placed(config, workload, saved.load() is None))
         folder.write_config(config.to_dict())

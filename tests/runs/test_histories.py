@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -57,8 +57,8 @@ def predictions(run):
 
 
 class History(RuleBasedStateMachine):
-    """`inherited` are the rows that the run's ancestors had saved when it was started, and `rows`
-    the good ones of its own table."""
+    """`inherited` has the rows that each of the run's ancestors had saved when the next was
+    started, and `rows` the good ones of its own table."""
 
     def __init__(self):
         super().__init__()
@@ -103,7 +103,7 @@ class History(RuleBasedStateMachine):
     def append_rows(self, rows):
         with self.table.open("a") as file:
             for x in self.random.normal(size=rows):
-                shop = self.random.integers(2 + len(self.inherited + self.rows) // 8)
+                shop = self.random.integers(2 + sum(map(len, [*self.inherited, self.rows])) // 8)
                 label = "up" if x + (-1) ** shop > 0 else "down"
                 self.rows.append(f"{-200 if x > 1.5 else round(x, 3)},s{shop},{label},{label}\n")
                 file.write(self.rows[-1])
@@ -130,13 +130,14 @@ class History(RuleBasedStateMachine):
         self.skipping |= skip
         if (summary := self.go_on()) is None:
             return
-        whole, undisturbed = self.new_path(), self.new_path()
-        whole.write_text("".join([HEADER, *self.inherited, *self.rows]))
-        expected = train(
-            "table", undisturbed, f"data.path={whole}", *self.model, *READING, KEEPING[0]
-        )
+        start = READING
+        for rows in *self.inherited, self.rows:
+            table, undisturbed = self.new_path(), self.new_path()
+            table.write_text("".join([HEADER, *rows]))
+            settings = f"data.path={table}", *self.model, *start, KEEPING[0]
+            expected, start = train("table", undisturbed, *settings), [f"from_path={undisturbed}"]
         assert summary["samples"] == len(self.rows)
-        assert predictions(self.run) == predictions(undisturbed)[len(self.inherited) :]
+        assert predictions(self.run) == predictions(undisturbed)
         assert summary["weights_sha256"] == expected["weights_sha256"]
         assert summary.get("malformed_rows", 0) == self.bad_rows
 
@@ -144,7 +145,7 @@ class History(RuleBasedStateMachine):
     @rule()
     def start_a_child(self):
         parent = self.run, self.table
-        self.start(self.inherited + self.rows[: self.saved], parent, f"from_path={self.run}")
+        self.start([*self.inherited, self.rows[: self.saved]], parent, f"from_path={self.run}")
         self.go_on(after_calls(PredictionLog, "write", 1, kill))
 
     @precondition(lambda self: self.parent)
@@ -174,5 +175,26 @@ class History(RuleBasedStateMachine):
         assert not self.saved or len(predictions(self.run)) >= self.saved
 
 
+def test_a_history_with_every_mishap():
+    """Random ones seldom get as far as a grandchild."""
+    history = History()
+    history.first_run("stack", 3)
+    for _ in range(3):
+        history.interrupt(kill, 5)
+        history.resume(skip=True)
+        history.append_a_bad_row("1,s0\n")
+        history.resume(skip=True)
+        history.append_rows(25)
+        history.kill_in_a_checkpoint(2)
+        history.move_the_folder_and_the_table()
+        history.interrupt(stop, 2)
+        history.no_saved_row_is_lost()
+        history.start_a_child()
+        history.let_the_parent_meet_new_categories()
+        history.delete_the_parent()
+    history.resume(skip=False)
+    history.teardown()
+
+
 TestHistories = History.TestCase
-TestHistories.settings = settings(max_examples=80, stateful_step_count=25)
+TestHistories.settings = settings(max_examples=80, stateful_step_count=25, phases=[Phase.generate])
