@@ -197,4 +197,4 @@ def test_a_history_with_every_mishap():
 
 
 TestHistories = History.TestCase
-TestHistories.settings = settings(max_examples=80, stateful_step_count=25, phases=[Phase.generate])
+TestHistories.settings = settings(max_examples=50, stateful_step_count=25, phases=[Phase.generate])

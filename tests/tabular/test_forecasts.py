@@ -182,6 +182,15 @@ def test_predict_goes_on_past_the_horizon_from_its_own_forecasts(tmp_path, clock
     assert (found["prediction"] - frame["sold"]).abs().mean() < 0.08 * frame["sold"].mean()
 
 
+def test_the_interval_does_not_grow_where_the_past_tells_nothing(tmp_path):
+    x, noise = np.random.default_rng(0).normal(size=(2, 2200))
+    days = pandas.date_range("2020-01-01", periods=2200, freq="s")
+    frame = pandas.DataFrame({"when": days, "x": x, "y": 5 * x + noise})
+    forecast(tmp_path, frame[:2000])
+    found = aso_ray.predict(tmp_path / "run", frame[2000:])
+    assert (found["upper"] - found["lower"]).mean() == pytest.approx(3.3, rel=0.3)
+
+
 @settings(max_examples=5)
 @given(st.lists(st.integers(1, 1199), max_size=4), st.sampled_from([0, 9, "2d"]))
 def test_neither_the_cut_into_blocks_nor_predicting_changes_anything(cuts, delay):

@@ -37,7 +37,7 @@ def serve(
     folder: str | Path, overrides: Overrides = (), *, host: str = "127.0.0.1", port: int = 8000
 ) -> dict[str, Any]:
     """Answer requests until Ctrl-C, and return the run's summary."""
-    overrides = IN_PROCESS | parse_overrides(overrides)
+    overrides = parse_overrides(overrides) | IN_PROCESS
     with listening(host, port) as socket:
         SavedRun(folder, "odl", overrides)
         with claim(Path(folder)):

@@ -78,6 +78,8 @@ def past_the_horizon(
     steady, own = LEVEL, blend.state.error + 1e-300
     for usual in range(PLAIN + 1, blend.state.size, PER_SEASON):
         steady = usual if blend.errors[usual] < blend.errors[steady] else steady
+    if steady == LEVEL and blend.errors[LAST] >= blend.errors[LEVEL]:  # the past tells nothing
+        return forecast, 1.0
     most = max(blend.errors[steady] / own, 1.0)
     share = min(horizons / most**2, 1.0) * (1 - 1 / most) * (steady != LEVEL)
     return forecast + share * (forecasts[steady] - forecast), min((1 + horizons) ** 0.5, most)
