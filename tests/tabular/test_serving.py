@@ -79,7 +79,7 @@ def test_a_served_run_forecasts_as_the_table_would_and_stays_an_ordinary_run(tmp
 
 
 def test_labels_follow_by_id_and_a_bad_request_changes_nothing(tmp_path):
-    learn(tmp_path, claims(600), "data.id=claim")
+    learn(tmp_path, claims(600), "data.id=Claim")
     row = {"claim": "x", "risk": 2.5, "other": 0}
     refused = [
         (400, "/predict", b"{risk: 1"),

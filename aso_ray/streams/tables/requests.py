@@ -63,15 +63,15 @@ class RequestStream(ChunkedStream):
 
     def __init__(self, data: TableConfig, position: Position, journal: Path) -> None:
         super().__init__(Rows.empty())
-        schema, self._id, self._position = position["schema"], str(data.id), position
-        self._id = schema.get("numbered", {}).get(self._id, self._id)
-        source = _Columns(columns=[*known_names(schema), self._id])
+        schema, self._position = position["schema"], position
+        names, given = known_names(schema), str(data.id)
+        spelled = (name for name in names if name.casefold() == given.casefold())
+        self._id = schema.get("numbered", {}).get(given) or next(spelled, given)
+        source = _Columns(columns=[*names, self._id])
         self._reader = Reader(data.model_copy(update={"source": source, "decimal": "."}), schema)
         self._reader.file.close()
-        self.task, self.vocabulary = (
-            self._reader.task,
-            Vocabulary(self._reader.task, data.feature_budget),
-        )
+        self.task = self._reader.task
+        self.vocabulary = Vocabulary(self.task, data.feature_budget)
         self.vocabulary.extend(position["vocabulary"])
         self._take_back(self._reader.schema())
 
