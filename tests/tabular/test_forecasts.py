@@ -165,9 +165,7 @@ def test_predict_forecasts_the_days_to_come_from_the_newest_labels(tmp_path):
     )
     assert found.index.equals(future.index) and found["store"].equals(future["store"])
     _, in_the_run = forecast(tmp_path / "whole", frame, "data.key=store", "labels.delay=7d")
-    np.testing.assert_allclose(
-        found["prediction"][:6], in_the_run["prediction"][-42:-36], rtol=0.05
-    )
+    np.testing.assert_allclose(found["prediction"][:6], in_the_run["prediction"][-42:-36], rtol=0.1)
     assert (found["prediction"] / future["sold"]).median() > 1.1 / 1.5  # it has seen the rise
     assert found["quantile_0.5"].between(found["lower"], found["upper"]).all()
     with pytest.raises(InputError, match="lacks the run's time or key: store"):

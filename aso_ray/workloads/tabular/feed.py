@@ -45,6 +45,7 @@ class Feed:
         self._unanswered = Unanswered(most)
         self._asked: deque[tuple[Row, Row]] = deque(maxlen=most)
         """Each row that was predicted since the last label, and a copy."""
+        self._late = False
         if state:
             learner.load_state(state["learner"])
             vars(self).update(state["feed"])
@@ -58,12 +59,14 @@ class Feed:
 
     def state(self) -> dict[str, Any]:
         """Rows that were only predicted are left out, unless labels are known to be late."""
-        kept = ["method", "vocabulary", "_unanswered", *(["_asked"] if self._unanswered else [])]
+        kept = ["method", "vocabulary", "_unanswered", "_late"]
+        kept += ["_asked"] if self._unanswered else []
         return {"learner": self.learner.state(), "feed": {name: vars(self)[name] for name in kept}}
 
     def learn_many(self, rows: Iterable[Row], labels: Iterable[Any]) -> None:
         rows, self._keys, self._held = list(rows), [], None
         if rows and self._is_late(rows[0]):
+            self._late = True
             self._enter_asked()
             ids = [self._unanswered.answer(fingerprint(row)) for row in rows]
             # A record that has an id and no features brings a label.
@@ -77,7 +80,7 @@ class Feed:
 
     def predict_many(self, rows: Iterable[Row]) -> Predictions:
         rows = list(rows)
-        predict = self.learner.predictor() if len(rows) > 1 else self.learner.predict
+        predict = self.learner.predictor(self._late) if len(rows) > 1 else self.learner.predict
         predictions = predict(self.vocabulary.encode(rows, grow=False))
         latest = rows[-self.learner.problem.labels.max_waiting :]
         self._asked.extend((row, dict(row)) for row in latest)

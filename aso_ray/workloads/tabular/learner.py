@@ -106,20 +106,23 @@ class TableLearner(Learner):
         if self.forecaster:
             self.forecaster.predict(records)
 
-    def predictor(self) -> Callable[[Rows], Predictions]:
+    def predictor(self, together: bool = False) -> Callable[[Rows], Predictions]:
         """For blocks of rows that follow one another. Where a forecaster knows their places in
-        time, a twin takes them in, with its own predictions for labels."""
+        time, a twin takes them in, with its own predictions for labels; or with none, where rows
+        are learned as they waited `together`."""
         if not (self.forecaster and self.forecaster.follows_time):
             return self.predict
         twin = copy.copy(self)
         twin.labels, twin._order = _scheduler(self.problem), TimeOrder()
         twin.forecaster = Forecaster(self.problem.quantiles, self.problem.seed)
         twin.load_state(self.state())
-        twin.pipeline.table.projecting = True
-        twin.forecaster.project()
+        twin.pipeline.table.simultaneous, twin.pipeline.table.projecting = together, not together
+        if not together:
+            twin.forecaster.project()
 
         def predict(rows: Rows) -> Predictions:
-            unknown = replace(rows, labels=np.zeros(len(rows)), ids=None, weights=None)
+            labels = np.full(len(rows), np.nan if together else 0.0)
+            unknown = replace(rows, labels=labels, ids=None, weights=None)
             twin.ingest(unknown, np.full(len(rows), NO_SLOT))
             return twin.predictions()
 
