@@ -48,7 +48,8 @@ def untimed_metrics(folder):
     return [untimed(line) for line in read_metrics(folder / "metrics.jsonl")]
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=400):
+    """Long enough for a process to compile its kernels on a busy machine."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"

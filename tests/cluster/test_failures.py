@@ -25,12 +25,13 @@ def test_actors_that_share_a_steps_batches_give_the_same_bits(cluster, tmp_path)
 
 def test_a_table_run_outlives_a_dead_actor_and_a_lost_node(cluster, tmp_path):
     settings = tiny_run("odl", tmp_path, 150)
+    expected = undisturbed(settings, tmp_path / "undisturbed")  # first, to compile for the actors
     victim = Victim(cluster, settings, tmp_path / "victim", "cluster.wait_seconds=8")
     victim.reach(15)
     victim.kill_in_step()
     victim.reach(45)
     victim.remove_node()
-    assert victim.finish() == undisturbed(settings, tmp_path / "undisturbed")
+    assert victim.finish() == expected
     assert "Going on with 1 actor" in victim.log.read_text()
 
 
