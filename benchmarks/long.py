@@ -5,6 +5,7 @@ python -m benchmarks.long UCF101_FOLDER [PART ...] [--seeds 3]
 
 import argparse
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def measure(settings: list[str]) -> tuple[float, float, float]:
     steps = np.diff([0, *(line["step"] for line in lines)])
     computing = steps @ [line["time/compute_ms"] / 1000 for line in lines]
     seconds = summary["train_seconds"]
+    print(*settings[6:], f"{summary['heldout_loss']:.3f}", f"{seconds:.1f} s", file=sys.stderr)
     return summary["heldout_loss"], seconds, 1 - computing / seconds
 
 
