@@ -18,6 +18,7 @@ from aso_ray.api.terminal import (
     tensorboard_command,
 )
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import AnyPath
 
 
 class _Commands(TyperGroup):
@@ -46,10 +47,10 @@ Source = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file, or a
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as seed=1.")
 ]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")]
-Run = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A video run's folder, or timm/NAME.")]
-Footage = Annotated[Path, typer.Argument(metavar="FOOTAGE", help="Videos or images.")]
+Out = Annotated[str | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")]
+Run = Annotated[str, typer.Argument(metavar="DIR", help="A run folder.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A video run's folder, or timm/NAME.")]
+Footage = Annotated[str, typer.Argument(metavar="FOOTAGE", help="Videos or images.")]
 CsvFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv file.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out, if any.")]
 
@@ -61,7 +62,7 @@ def run(
     out: Out = None,
     resume: Resume = False,
     start: Annotated[
-        Path | None, typer.Option("--from", metavar="DIR", help="Go on from this run's model.")
+        str | None, typer.Option("--from", metavar="DIR", help="Go on from this run's model.")
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Give samples, memory and time; write nothing.")
@@ -76,14 +77,14 @@ def run(
     if dry_run:
         show_entries(aso_ray.dry_run(loaded))
         return
-    out = out or _new_folder(config)
-    show_run(aso_ray.run(loaded, out, resume=resume, progress=True), out)
+    folder = _folder(out or f"runs/{Path(config).stem}-{time.strftime('%Y%m%d-%H%M%S')}")
+    show_run(aso_ray.run(loaded, folder, resume=resume, progress=True), folder)
 
 
 @app.command()
 def resume(folder: Run, overrides: Overrides = None) -> None:
     """Continue a run, finished or not, with the samples that it has not seen."""
-    show_run(aso_ray.resume(folder, overrides or [], progress=True), folder)
+    show_run(aso_ray.resume(folder, overrides or [], progress=True), _folder(folder))
 
 
 @app.command()
@@ -92,32 +93,32 @@ def sweep(
     axes: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=A,B,C]...", help="Axes, such as seed=0,1,2.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/CONFIG.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: runs/CONFIG.")] = None,
 ) -> None:
     """Run a grid side by side on Ray. Given again, it does only what is missing."""
-    out = out or Path("runs") / Path(config).stem
-    aso_ray.sweep(config, axes or [], out)
-    show_sweep(out)
+    folder = _folder(out or f"runs/{Path(config).stem}")
+    aso_ray.sweep(config, axes or [], folder)
+    show_sweep(folder)
 
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: report/ in the first folder.")
+        str | None, typer.Option(metavar="DIR", help="Default: report/ in the first folder.")
     ] = None,
 ) -> None:
     """Tabulate and plot finished runs, as mean ± standard deviation over seeds."""
-    out = out or folders[0] / "report"
-    aso_ray.report(folders, out).print()
-    print(f"Markdown, CSV and plots: {out}")
+    folder = _folder(out) if out else _folder(folders[0], "DIR") / "report"
+    aso_ray.report(folders, folder).print()
+    print(f"Markdown, CSV and plots: {folder}")
 
 
 @app.command()
 def submit(
     config: Source,
     address: Annotated[str, typer.Option(metavar="URL", help="The cluster's Jobs API.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A folder that the cluster can see.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder that the cluster can see.")],
     overrides: Overrides = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="Send a sweep instead of a run.")] = False,
     resume: Resume = False,
@@ -126,10 +127,26 @@ def submit(
     """Send a run or a sweep to a Ray cluster, and follow its log. Token: RAY_AUTH_TOKEN."""
     from aso_ray.api import submitting
 
-    job = submitting.submit(config, overrides or [], address, out, sweep=sweep, resume=resume)
-    print(f"{job.instructions()}\n  {tensorboard_command(out.absolute())}", flush=True)
+    folder = _folder(out).absolute()
+    job = submitting.submit(config, overrides or [], address, folder, sweep=sweep, resume=resume)
+    print(f"{job.instructions()}\n  {tensorboard_command(folder)}", flush=True)
     if not no_wait:
         raise typer.Exit(job.follow())
+
+
+@app.command()
+def check(
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[PATH]...", help="Data, or a folder for runs.")
+    ] = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="URL", help="A cluster's Jobs API, or its head:port.")
+    ] = None,
+) -> None:
+    """Say whether this machine or a cluster is fit: versions, GPUs, a broadcast and paths."""
+    from aso_ray.api import checking
+
+    raise typer.Exit(checking.check(paths or [], address))
 
 
 @app.command()
@@ -167,7 +184,7 @@ def embed(
 def classify(
     model: Model,
     labelled: Annotated[
-        Path, typer.Argument(metavar="LABELLED", help="A folder of examples for each class.")
+        str, typer.Argument(metavar="LABELLED", help="A folder of examples for each class.")
     ],
     footage: Footage,
     overrides: Overrides = None,
@@ -241,7 +258,7 @@ def serve(
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 for any.")] = 8000,
 ) -> None:
     """Predict and learn over HTTP with a table run, which goes on in its folder."""
-    show_run(aso_ray.serve(folder, overrides or [], host=host, port=port), folder)
+    show_run(aso_ray.serve(folder, overrides or [], host=host, port=port), Path(folder))
 
 
 @app.command()
@@ -263,5 +280,7 @@ def main() -> None:
         app(prog_name="aso-ray")
 
 
-def _new_folder(config: str) -> Path:
-    return Path("runs") / f"{Path(config).stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+def _folder(text: str, key: str = "--out") -> AnyPath:
+    from aso_ray.core.settings import any_path
+
+    return any_path(text, key)

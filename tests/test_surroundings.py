@@ -63,7 +63,16 @@ def test_a_jobs_config_is_readable_by_its_owner_alone():
     assert stat.S_IMODE(mode) == 0o600
 
 
-def test_a_url_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("ftp://server/run", "ftp://server is neither a path nor in object storage"),
+        ("s3://name:hunter2@bucket/run", "may hold no credentials"),
+        ("s3://name:hun/ter2@bucket/run", "may hold no credentials"),
+        ("s3://bucket/run?region=x&secret_key=hunter2", "may hold no credentials"),
+    ],
+)
+def test_a_url_is_not_taken_for_a_folder(tmp_path, monkeypatch, url, message):
     monkeypatch.chdir(tmp_path)
     train("markov", "run")
     for write in (
@@ -71,10 +80,12 @@ def test_a_url_is_not_taken_for_a_folder(tmp_path, monkeypatch):
         lambda out: aso_ray.sweep("markov", [], out),
         lambda out: aso_ray.report(["run"], out),
         lambda out: load_config("markov", {"from_path": out}),
+        lambda out: load_config("table", {"data.path": out}),
     ):
-        for out in ("s3://bucket/run", Path("s3://bucket/run")):
-            with pytest.raises(InputError, match="s3://bucket is a URL"):
+        for out in (url, Path(url)):
+            with pytest.raises(InputError, match=message) as refusal:
                 write(out)
+            assert "ter2" not in str(refusal.value)
     assert os.listdir() == ["run"]  # noqa: PTH208
 
 

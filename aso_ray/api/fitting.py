@@ -7,6 +7,7 @@ from torch import nn
 
 from aso_ray.config.sources import Overrides, load_config
 from aso_ray.core.errors import InputError
+from aso_ray.core.settings import any_path
 from aso_ray.store.checkpoints import CheckpointReader, saved_states
 from aso_ray.store.folder import RunFolder
 from aso_ray.training.runner import run
@@ -45,7 +46,7 @@ def fit(
     """
     config = load_config("custom", overrides)
     assert isinstance(config.task, CustomConfig)
-    checkpoints = RunFolder(Path(out)).checkpoints
+    checkpoints = RunFolder(any_path(out, "out")).checkpoints
     # Only a loader with its own `collate_fn` can be read in two ways.
     last = CheckpointReader(checkpoints).load() if resume and own_collate(samples) else None
     task = Task(model, loss, samples, heldout, metrics, collate)

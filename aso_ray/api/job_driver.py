@@ -5,6 +5,7 @@ Its imports come late, so that a package that the cluster lacks is named in one 
 
 import json
 import os
+import sys
 from pathlib import Path
 
 from aso_ray.api.terminal import messages_on_terminal, show_run, show_sweep
@@ -16,17 +17,23 @@ def main() -> None:
     from aso_ray.cluster.jobs import ORDER_FILE
     from aso_ray.config import Config
     from aso_ray.config.grid import Point
+    from aso_ray.core.settings import any_path
     from aso_ray.training.runner import run
 
     order = json.loads(Path(ORDER_FILE).read_bytes())
     # Every path is absolute, and a second node on this machine would unpack this folder anew.
     os.chdir(Path.cwd().anchor)
+    if "check" in order:
+        from aso_ray.api.checking import check
+
+        sys.exit(check(order["check"], None))
     points = [Point(Config.from_dict(tree), choices) for tree, choices in order["points"]]
-    out = Path(order["out"])
-    needed = [("--out", out.parent if out.parent.exists() else Path(order["anchor"]))]
-    needed += [entry for point in points for entry in point.config.input_paths().items()]
+    out = any_path(order["out"], "--out")
+    needed = [entry for point in points for entry in point.config.input_paths().items()]
+    if order["anchor"] and not out.parent.exists():
+        needed.insert(0, ("--out", Path(order["anchor"])))
     for key, path in needed:
-        if not os.access(path, os.R_OK):
+        if not (os.access(path, os.R_OK) if isinstance(path, Path) else path.exists()):
             raise InputError(f"{key}: the cluster's head cannot see {path}")
 
     if order["sweep"]:

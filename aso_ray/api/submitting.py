@@ -5,18 +5,17 @@ from pathlib import Path
 from aso_ray.cluster.jobs import Job, submit_job
 from aso_ray.config.grid import Point, load_grid
 from aso_ray.config.sources import load_config
-from aso_ray.core.settings import local_path
+from aso_ray.core.objects import AnyPath
 
 
 def submit(
-    source: str, overrides: list[str], address: str, out: Path, *, sweep: bool, resume: bool
+    source: str, overrides: list[str], address: str, out: AnyPath, *, sweep: bool, resume: bool
 ) -> Job:
     points = load_grid(source, overrides) if sweep else [Point(load_config(source, overrides), {})]
-    out = local_path(out, "--out").absolute()
     order = {
         "points": [[point.config.to_dict(given_only=True), point.choices] for point in points],
         "out": str(out),
-        "anchor": str(_anchor(out)),
+        "anchor": str(_anchor(out)) if isinstance(out, Path) else None,
         "sweep": sweep,
         "resume": resume,
     }

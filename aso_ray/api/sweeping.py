@@ -17,7 +17,8 @@ from aso_ray.config import Config, load_config
 from aso_ray.config.comparing import difference, inherit, settle
 from aso_ray.config.grid import Point, load_grid
 from aso_ray.core.errors import InputError, RunError
-from aso_ray.core.settings import PLACEMENT_KEYS, local_path, shown
+from aso_ray.core.objects import AnyPath
+from aso_ray.core.settings import PLACEMENT_KEYS, any_path, shown
 from aso_ray.store.folder import RunFolder, claim, find_runs
 from aso_ray.training.runner import build_workload, run
 from aso_ray.training.signals import deferred_stop
@@ -28,21 +29,21 @@ SHARED = ".frames"
 LONGEST_NAME = 120
 
 
-def sweep(source: str | Path, overrides: Iterable[str], out: str | Path) -> list[Path]:
+def sweep(source: str | Path, overrides: Iterable[str], out: str | AnyPath) -> list[AnyPath]:
     """Run every point of the grid below `out`, and return their folders.
 
     A run that fails does not stop the rest; RunError is raised once they have all ended.
     """
-    return run_points(load_grid(source, overrides), local_path(out, "--out").absolute())
+    return run_points(load_grid(source, overrides), any_path(out, "--out").absolute())
 
 
-def run_points(points: list[Point], out: Path) -> list[Path]:
+def run_points(points: list[Point], out: AnyPath) -> list[AnyPath]:
     if RunFolder(out).holds_run:
         raise InputError(f"{out} holds a single run. Choose another --out")
     with claim(out):
         folders = _assign_folders(points, out)
         missing = {
-            folder: dataclasses.replace(point.config, task=point.config.task.in_sweep(out / SHARED))
+            folder: _sharing(point.config, out)
             for point, folder in zip(points, folders, strict=True)
             if not RunFolder(folder).finished
         }
@@ -52,11 +53,18 @@ def run_points(points: list[Point], out: Path) -> list[Path]:
             raise (InputError if all_refused else RunError)(
                 f"{len(failures)} of {len(points)} runs failed, the first because: {failures[0]}"
             )
-        shutil.rmtree(out / SHARED, ignore_errors=True)
+        if isinstance(out, Path):
+            shutil.rmtree(out / SHARED, ignore_errors=True)
     return folders
 
 
-def _run_all(runs: dict[Path, Config], out: Path) -> list[BaseException]:
+def _sharing(config: Config, out: AnyPath) -> Config:
+    """Decoding again is quicker than fetching decoded frames from object storage."""
+    task = config.task.in_sweep(out / SHARED) if isinstance(out, Path) else config.task
+    return dataclasses.replace(config, task=task)
+
+
+def _run_all(runs: dict[AnyPath, Config], out: AnyPath) -> list[BaseException]:
     configs, failures = list(runs.values()), []
     with connect(configs[0].training.cluster.address), deferred_stop() as stop:
         ids = usable_nodes({path for it in configs for path in it.input_paths().values()}, out)
@@ -70,7 +78,7 @@ def _run_all(runs: dict[Path, Config], out: Path) -> list[BaseException]:
     return failures
 
 
-def _task(config: Config, folder: Path, nodes: list[Node]) -> RunTask:
+def _task(config: Config, folder: AnyPath, nodes: list[Node]) -> RunTask:
     """Unless told otherwise a run takes one core and no actors: runs scale better than replicas."""
     cluster = config.training.cluster
     actors = 0 if cluster.actors == "auto" else cluster.actors
@@ -86,15 +94,15 @@ def _task(config: Config, folder: Path, nodes: list[Node]) -> RunTask:
     return RunTask(folder.name, work, layout)
 
 
-def _run_one(config: Config, folder: Path) -> None:
+def _run_one(config: Config, folder: AnyPath) -> None:
     logging.getLogger("aso_ray").setLevel(logging.ERROR)  # the summaries carry what was skipped
     run(config, folder, resume=True)
 
 
-def _assign_folders(points: list[Point], out: Path) -> list[Path]:
+def _assign_folders(points: list[Point], out: AnyPath) -> list[AnyPath]:
     """A run keeps the folder that it has, so a grid can grow. A new one is named by its choices."""
     existing = {found.path: load_config(found.config) for found in find_runs(out)}
-    folders: list[Path] = []
+    folders: list[AnyPath] = []
     for point in points:
         same = (path for path, saved in existing.items() if _is_run_of(point, saved))
         folder = next((path for path in same if path not in folders), None)

@@ -7,10 +7,10 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import Any
 
 from aso_ray.core.errors import InputError, RunError
+from aso_ray.core.objects import AnyPath
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def show_entries(entries: dict[str, Any]) -> None:
         print(f"{name:{width}}  {f'{value:.5g}' if isinstance(value, float) else value}")
 
 
-def show_run(summary: dict[str, Any], folder: Path) -> None:
+def show_run(summary: dict[str, Any], folder: AnyPath) -> None:
     from aso_ray.config import load_config
 
     taken = load_config(folder / "config.yaml").task.writes_stdout
@@ -102,12 +102,12 @@ def show_columns(columns: list[dict[str, Any]]) -> None:
     print("\nWorth is how much the loss rises when a column's value comes from another row.")
 
 
-def show_sweep(folder: Path) -> None:
+def show_sweep(folder: AnyPath) -> None:
     print(f"Results: {shlex.join(['aso-ray', 'report', str(folder)])}")
     print(f"Curves: {tensorboard_command(folder)}")
 
 
-def tensorboard_command(folder: Path) -> str:
+def tensorboard_command(folder: AnyPath) -> str:
     return shlex.join(["tensorboard", "--logdir", str(folder)])
 
 

@@ -74,6 +74,9 @@ class ReplicaActor:
     def call_learner(self, method: str, *arguments: Any) -> Any:
         return getattr(self.replica.learner, method)(*_writable(arguments))
 
+    def apply(self, work: Callable[..., T], *arguments: Any) -> T:
+        return work(self.replica.learner, *_writable(arguments))
+
     def _agree(self) -> None:
         """The same steps need not give the same bits, on a GPU or on unlike CPUs. The first actor's
         count, since it alone is asked for a chain's losses and for checkpoints."""

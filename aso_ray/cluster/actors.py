@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any, cast
 
 import numpy as np
@@ -18,13 +19,14 @@ from aso_ray.cluster.startup import live_nodes
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.learner import Learner, LearnerSetup
 from aso_ray.core.plan import Chain, Contest, Floats, Round, Samples, best_of
-from aso_ray.core.population import Later, Outcome, ReplicaLost
+from aso_ray.core.population import Later, Outcome, ReplicaLost, T
 
 log = logging.getLogger(__name__)
 
 # Importing torch and compiling kernels can take longer than any step.
 START_SECONDS = 900
 FEWER_WAIT_SECONDS = 3
+CALLS_AHEAD = 2
 # Above this, a block goes into the object store once rather than with each actor's call.
 SHARED_BYTES = 100_000
 
@@ -33,6 +35,11 @@ def _dealt_back(shares: Sequence[Floats]) -> Floats:
     """In their first order, the items that were dealt out to the actors in turn."""
     count, size = sum(map(len, shares)), len(shares)
     return np.array([shares[place % size][place // size] for place in range(count)])
+
+
+def _request(layout: Layout) -> PlacementGroup:
+    bundle = {"CPU": float(layout.threads)} | ({"GPU": layout.gpus} if layout.gpus else {})
+    return placement_group([bundle] * layout.actors, strategy=layout.strategy)
 
 
 class _StandIn:
@@ -52,7 +59,8 @@ class ActorPopulation:
 
     def __init__(self, config: ClusterConfig) -> None:
         self._config = config
-        self._group: PlacementGroup | None = None
+        self._groups: list[PlacementGroup] = []
+        self._room_again: list[ray.ObjectRef] = []
         self._actors: list[Any] = []
         self._unchecked: list[ray.ObjectRef] = []
         self.first = cast(Learner, _StandIn(partial(self._call_learners, 1)))
@@ -65,14 +73,17 @@ class ActorPopulation:
         setup: LearnerSetup,
         accept_fewer: bool,
     ) -> None:
-        self._group = self._reserve(layout, accept_fewer)
-        size = self._group.bundle_count
+        self._groups = [group := self._reserve(layout, accept_fewer)]
+        if missing := layout.actors - (size := group.bundle_count):
+            # A request that stands also tells an autoscaler what to bring.
+            self._groups.append(_request(layout._replace(actors=missing)))
+            self._room_again = [self._groups[-1].ready()]
         actor = ray.remote(ReplicaActor)
         self._actors = [
             actor.options(
                 num_cpus=layout.threads,
                 num_gpus=layout.gpus,
-                scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, rank),
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank),
             ).remote()
             for rank in range(size)
         ]
@@ -91,8 +102,8 @@ class ActorPopulation:
     def close(self) -> None:
         for actor in self._actors:
             ray.kill(actor)
-        if self._group is not None:
-            remove_placement_group(self._group)
+        for group in self._groups:
+            remove_placement_group(group)
 
     def follow(self, samples: Samples, plan: Chain | Round) -> Later[Outcome]:
         # There is nothing to choose, so the driver need not wait for the result.
@@ -119,6 +130,17 @@ class ActorPopulation:
     def adopt(self, winner: int | None) -> None:
         # Not waited for: an actor takes its calls in order, and the driver has work of its own.
         self._later([actor.adopt.remote(winner) for actor in self._actors])
+
+    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> list[T]:
+        sent: list[Later[list[T]]] = []
+        for actor, arguments in zip(cycle(self._actors), calls):
+            sent.append(self._later([actor.apply.remote(work, *arguments)]))
+            if len(sent) > (ahead := CALLS_AHEAD * len(self._actors)):
+                sent[-1 - ahead]()  # or all the arguments would be in memory at once
+        return [later()[0] for later in sent]
+
+    def could_grow(self) -> bool:
+        return bool(self._room_again and ray.wait(self._room_again, timeout=0)[0])
 
     def _call_learners(self, count: int | None, method: str, *arguments: Any) -> Any:
         actors = self._actors[:count]
@@ -154,10 +176,9 @@ class ActorPopulation:
             raise ReplicaLost(f"an actor died ({type(error).__name__})") from error
 
     def _reserve(self, layout: Layout, accept_fewer: bool) -> PlacementGroup:
-        bundle = {"CPU": float(layout.threads)} | ({"GPU": layout.gpus} if layout.gpus else {})
         wait = self._config.wait_seconds
         for actors in range(layout.actors, 0, -1) if accept_fewer else [layout.actors]:
-            group = placement_group([bundle] * actors, strategy=layout.strategy)
+            group = _request(layout._replace(actors=actors))
             hurry = 1 < actors < layout.actors
             if group.wait(min(FEWER_WAIT_SECONDS, wait) if hurry else wait):
                 if actors < layout.actors:

@@ -2,10 +2,9 @@
 
 import itertools
 import operator
-import tempfile
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
@@ -15,6 +14,7 @@ from aso_ray.cluster.layout import Layout, no_room
 from aso_ray.cluster.startup import live_nodes
 from aso_ray.cluster.visibility import nodes_that_see
 from aso_ray.core.errors import InputError, RunStopped
+from aso_ray.core.objects import AnyPath
 
 # A run whose process or node dies is tried again, from its last checkpoint.
 RETRIES = 2
@@ -28,10 +28,13 @@ class RunTask(NamedTuple):
     layout: Layout
 
 
-def usable_nodes(inputs: Iterable[Path], out: Path) -> list[str]:
+def usable_nodes(inputs: Iterable[AnyPath], out: AnyPath) -> list[str]:
     """A run reads its data and writes its folder itself, so not every node will do."""
-    with tempfile.NamedTemporaryFile(dir=out, prefix=".seen-") as marker:
-        usable = nodes_that_see([Path(marker.name).absolute(), *filter(Path.exists, inputs)])
+    (marker := out / f".seen-{uuid.uuid4().hex}").touch()
+    try:
+        usable = nodes_that_see([marker, *(path for path in inputs if path.exists())])
+    finally:
+        marker.unlink()
     if not usable:
         raise InputError(f"no node of the cluster sees both the data and {out}")
     return usable

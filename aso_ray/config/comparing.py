@@ -4,12 +4,12 @@ Both have been through today's schema, so a key that was added since counts as i
 """
 
 from collections.abc import Callable, Container
-from pathlib import Path
 from typing import Any
 
 from aso_ray.config.schema import Config
 from aso_ray.config.sources import resolve
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import AnyPath
 from aso_ray.core.settings import PLACEMENT_KEYS, flatten, shown
 from aso_ray.workloads import find_workload
 
@@ -53,7 +53,7 @@ def difference(saved: Config, given: Config, matters: Callable[[str], bool]) -> 
     return None
 
 
-def require_resumable(saved: Config, given: Config, folder: Path) -> None:
+def require_resumable(saved: Config, given: Config, folder: AnyPath) -> None:
     """Data may have moved or grown: the stream tells what it has seen from what is new."""
     mendable = find_workload(saved.task.workload).mendable_keys
     free = *PLACEMENT_KEYS, "max_samples", "optim.average", *mendable

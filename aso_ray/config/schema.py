@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, Field, ValidationError
@@ -12,8 +11,9 @@ from pydantic_core import ErrorDetails
 from aso_ray.cluster.layout import ClusterConfig
 from aso_ray.core.errors import InputError, suggestion
 from aso_ray.core.files import before_pattern
+from aso_ray.core.objects import AnyPath
 from aso_ray.core.registry import Registry, load_plugin
-from aso_ray.core.settings import Settings, flatten, local_path, without_any_secrets
+from aso_ray.core.settings import Settings, local_path, without_any_secrets
 from aso_ray.methods.base import METHODS, MethodConfig
 from aso_ray.store.checkpoints import CheckpointConfig
 from aso_ray.workloads import find_workload
@@ -55,14 +55,21 @@ class Config:
         )
         return task | training
 
-    def input_paths(self) -> dict[str, Path]:
+    def input_paths(self) -> dict[str, AnyPath]:
         """The files and folders that the run reads, by key."""
-        settings = flatten(self.task.model_dump()).items()
-        paths = {key: value for key, value in settings if key.endswith("path")}
+        paths = {key: value for key, value in _values(self.task) if key.endswith("path")}
         for key, listed in list(paths.items()):
             if isinstance(listed, list):
                 paths |= {f"{key}[{place}]": path for place, path in enumerate(listed)}
-        return {key: before_pattern(it) for key, it in paths.items() if isinstance(it, Path)}
+        return {key: before_pattern(it) for key, it in paths.items() if isinstance(it, AnyPath)}
+
+
+def _values(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section:
+        if isinstance(value, BaseModel):
+            yield from _values(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def sections_of(field: FieldInfo) -> list[type[BaseModel]]:

@@ -13,6 +13,7 @@ import yaml
 
 from aso_ray.config.schema import Config
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import AnyPath, ObjectPath
 from aso_ray.core.settings import URL, flatten, without_any_secrets, without_secrets
 
 Tree = dict[str, Any]
@@ -64,7 +65,7 @@ _Loader.add_implicit_resolver(
 )
 
 
-def load_config(source: str | Path, overrides: Overrides = ()) -> Config:
+def load_config(source: str | AnyPath, overrides: Overrides = ()) -> Config:
     """`source` is a YAML file or a preset's name; overrides are `key=value` or a mapping."""
     tree = read_tree(source)
     if "sweep" in tree:
@@ -86,7 +87,7 @@ def resolve(tree: Tree, overrides: Tree) -> Config:
     return Config.from_dict(tree)
 
 
-def read_tree(source: str | Path, beside: Path = Path(), depth: int = 0) -> Tree:
+def read_tree(source: str | AnyPath, beside: AnyPath = Path(), depth: int = 0) -> Tree:
     """A file's keys over those of whatever it `extends`."""
     path = _find(source, beside)
     if depth > 20:
@@ -144,8 +145,10 @@ def parse_value(key: str, text: str) -> Any:
     return text
 
 
-def _find(source: str | Path, beside: Path) -> Path:
-    for path in (beside / Path(source).expanduser(), PRESETS / f"{source}.yaml"):
+def _find(source: str | AnyPath, beside: AnyPath) -> AnyPath:
+    if isinstance(source, ObjectPath):
+        return source
+    for path in (beside / str(Path(source).expanduser()), PRESETS / f"{source}.yaml"):
         if path.is_file():
             return path
     presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.yaml")))

@@ -5,6 +5,7 @@ import errno
 import io
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from aso_ray.core.errors import InputError, RunError
+from aso_ray.core.objects import AnyPath, ObjectPath
 from aso_ray.core.settings import local_path
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -33,6 +35,19 @@ def atomic_writer(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def filled_locally(folder: AnyPath) -> Iterator[Path]:
+    """A folder to put new files in, which are in `folder` once the block has ended."""
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch)
+        for file in Path(scratch).iterdir():
+            (folder / file.name).upload(file)
 
 
 @contextmanager
@@ -59,9 +74,10 @@ def out_path(out: str | Path, *endings: str) -> Path:
     return path
 
 
-def before_pattern(path: Path) -> Path:
+def before_pattern(path: AnyPath) -> AnyPath:
     """The folder in which a pattern's files lie. Any other path comes back as it is."""
-    return next(it for it in (path, *path.parents) if not set("*?[") & set(str(it)) or it.exists())
+    text = str(path.key if isinstance(path, ObjectPath) else path)
+    return before_pattern(path.parent) if set("*?[") & set(text) and not path.exists() else path
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

@@ -55,6 +55,13 @@ class Population(Protocol):
     def adopt(self, winner: int | None) -> None:
         """Keep the best candidate's state, or with None go back to the start."""
 
+    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> list[T]:
+        """`work(learner, *arguments)` for each of the calls, on one replica after another and side
+        by side. It must change nothing that a step reads."""
+
+    def could_grow(self) -> bool:
+        """It has fewer replicas than were asked for, and there is room for the rest again."""
+
 
 class Replica:
     """Makes each candidate's step a transaction on one learner: a loser leaves no trace."""
@@ -119,6 +126,12 @@ class Replica:
         if winner != self._last_tried:
             snapshot = self._start if winner is None else self._best
             snapshot.restore(self.learner.stepped_state())
+
+    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> list[T]:
+        return [work(self.learner, *arguments) for arguments in calls]
+
+    def could_grow(self) -> bool:
+        return False
 
     def _try(self, contest: Contest, candidate: int) -> tuple[Any, Any]:
         if contest.steps == 1 or contest.judge is None:

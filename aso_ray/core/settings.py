@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import CREDENTIALS, STORE_URL, AnyPath, ObjectPath
 
 # With one slash too, which is what Path leaves of two.
 URL = re.compile(r"(?i)\b[a-z][a-z\d+]+:/\S+")
@@ -42,8 +43,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def without_secrets(text: str) -> str:
     """A URL as its scheme, host and port: cameras take passwords in every other part. Other text
-    is left as it is."""
-    if not URL.match(text):
+    is left as it is, and so is a path in object storage."""
+    if not URL.match(text) or (STORE_URL.fullmatch(text) and not CREDENTIALS.fullmatch(text)):
         return text
     scheme, rest = re.split(r":/+", text, maxsplit=1)
     authority, tail = re.match(r"([^/?#]*)(.*)", rest, re.DOTALL).groups()  # type: ignore[union-attr]
@@ -62,6 +63,15 @@ def holds_secret(value: Any) -> bool:
     return any(map(holds_secret, value)) if isinstance(value, list) else shown(value) != str(value)
 
 
+def without_passwords(tree: Any) -> Any:
+    """A config, with each of its URLs `without_secrets`."""
+    if isinstance(tree, dict):
+        return {key: without_passwords(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return list(map(without_passwords, tree))
+    return without_secrets(tree) if isinstance(tree, str) else tree
+
+
 def without_any_secrets(message: str) -> str:
     """For a message that repeats what the user typed."""
     return URL.sub(lambda url: without_secrets(url[0]), message)
@@ -75,6 +85,24 @@ def local_path(value: str | Path, key: str) -> Path:
         raise InputError(f"{key}: {error}") from None
 
 
+def any_path(value: str | AnyPath, key: str) -> AnyPath:
+    """A local path, or one in object storage."""
+    try:
+        return _any_path(value)
+    except ValueError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def _any_path(value: Any) -> AnyPath:
+    if not isinstance(value, str | AnyPath):
+        raise ValueError(f"expected a path, not {value!r}")
+    if stored := ObjectPath.parse(text := str(value)):
+        return stored
+    if URL.match(text):
+        raise ValueError(f"{without_secrets(text)} is neither a path nor in object storage")
+    return Path(text).expanduser()
+
+
 def _refuse_url(path: Path) -> Path:
     if URL.match(str(path)):
         raise ValueError(f"{without_secrets(str(path))} is a URL, and this must be a local path")
@@ -86,7 +114,17 @@ def absolute(path: Path) -> Path:
     return _refuse_url(path).expanduser().absolute()
 
 
+def _as_text(paths: Any) -> str | list[str]:
+    return list(map(str, paths)) if isinstance(paths, list) else str(paths)
+
+
+def absolute_or_stored(value: Any) -> AnyPath:
+    return _any_path(value).absolute()
+
+
+AS_TEXT = PlainSerializer(_as_text, when_used="json")
 UserPath = Annotated[Path, AfterValidator(absolute)]
+DataPath = Annotated[AnyPath, PlainValidator(absolute_or_stored), AS_TEXT]
 
 
 def identity(tree: Mapping[str, Any]) -> dict[str, Any]:

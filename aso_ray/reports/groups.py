@@ -13,6 +13,7 @@ import yaml
 
 from aso_ray.config import Config
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import AnyPath
 from aso_ray.core.settings import flatten, identity, shown, without_any_secrets
 from aso_ray.store.folder import RunFolder, find_runs
 from aso_ray.store.metrics import read_metrics
@@ -75,7 +76,7 @@ class Group:
         )
 
 
-def load_groups(roots: Iterable[Path]) -> list[Group]:
+def load_groups(roots: Iterable[AnyPath]) -> list[Group]:
     settings = {run: _settings_of(run) for run in _finished_runs(roots)}
     groups = []
     for alike in _gather(settings, identity):
@@ -119,7 +120,7 @@ def spread(values: np.ndarray) -> np.ndarray:
     return values.std(axis=0, ddof=min(1, len(values) - 1))
 
 
-def _finished_runs(roots: Iterable[Path]) -> list[RunFolder]:
+def _finished_runs(roots: Iterable[AnyPath]) -> list[RunFolder]:
     runs = {}
     for root in roots:
         if not root.is_dir():

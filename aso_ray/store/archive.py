@@ -11,6 +11,7 @@ from safetensors.numpy import load, save
 
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.files import atomic_writer
+from aso_ray.core.objects import AnyPath
 from aso_ray.core.plan import Arrays
 
 FORMAT_VERSION = 2
@@ -30,7 +31,7 @@ def write_archive(path: Path, arrays: Arrays, notes: dict[str, Any]) -> None:
         file.write(save(arrays, header))
 
 
-def read_archive(path: Path) -> tuple[Arrays, dict[str, Any]]:
+def read_archive(path: AnyPath) -> tuple[Arrays, dict[str, Any]]:
     try:
         content = path.read_bytes()
         header_end = 8 + int.from_bytes(content[:8], "little")

@@ -43,7 +43,7 @@ class Checkpoint(NamedTuple):
 
 
 class CheckpointReader:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Any) -> None:
         self.folder = folder
         self.damaged: list[Path] = []
         self.segments: dict[int, Ints] = {}
@@ -159,7 +159,7 @@ def _segment_path(folder: Path, segment: int) -> Path:
     return folder / f"buffer-{segment:08d}.safetensors"
 
 
-def saved_states(folder: Path) -> list[Path]:
+def saved_states(folder: Any) -> list[Path]:
     """The checkpoints in a folder, oldest first."""
     return sorted(folder.glob("state-*.safetensors"))
 

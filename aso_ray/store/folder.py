@@ -4,7 +4,7 @@ import json
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,26 @@ from filelock import FileLock, Timeout
 from aso_ray.core.errors import InputError
 from aso_ray.core.files import atomic_writer
 from aso_ray.core.machine import in_ray_job
+from aso_ray.core.objects import AnyPath, ObjectPath
 from aso_ray.core.settings import flatten, holds_secret
+from aso_ray.store.lease import Lease
 from aso_ray.store.metrics import json_safe
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    """One in object storage can only be read. `mirror.working_folder` gives one to write to."""
+
+    def __init__(self, path: Any) -> None:
         self.path = path
+        self.home: AnyPath = path
+        """Where the user knows it to be."""
         self.config = path / "config.yaml"
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
         self.checkpoints = path / "checkpoints"
         self.summary = path / "summary.json"
         self.predictions = path / "predictions.csv"
-        self._parts = (
+        self.parts = (
             self.config,
             self.metrics,
             self.tensorboard,
@@ -38,7 +44,7 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        return any(part.exists() for part in self._parts)
+        return any(part.exists() for part in self.parts)
 
     @property
     def finished(self) -> bool:
@@ -46,7 +52,7 @@ class RunFolder:
 
     @property
     def resume_command(self) -> str:
-        return shlex.join(["aso-ray", "resume", str(self.path)])
+        return shlex.join(["aso-ray", "resume", str(self.home)])
 
     def read_summary(self) -> dict[str, Any]:
         return json.loads(self.summary.read_bytes())
@@ -64,26 +70,35 @@ class RunFolder:
                 Path(file.name).chmod(0o600)  # a camera's URL holds its password
             yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True, encoding="utf-8")
 
+    def publish(self) -> bool:
+        """Make what has been written outlast this machine. False if that has to wait."""
+        return True
+
     def discard(self) -> None:
         """Remove a run that was refused before its first step, so that the folder is free."""
-        for part in self._parts:
+        for part in self.parts:
             if part.is_dir():
                 shutil.rmtree(part)
             else:
                 part.unlink(missing_ok=True)
 
 
-def find_runs(root: Path) -> list[RunFolder]:
+def find_runs(root: AnyPath) -> list[RunFolder]:
     """The run in `root`, or those below it."""
     if (run := RunFolder(root)).config.is_file():
         return [run]
-    children = sorted(path for path in root.iterdir() if path.is_dir() and path.name[0] != ".")
+    folders = (path for path in root.iterdir() if path.is_dir() and path.name[0] != ".")
+    children = sorted(folders, key=str)
     return [run for child in children for run in find_runs(child)]
 
 
+def claim(folder: AnyPath) -> AbstractContextManager[Any]:
+    """The sole right to write there, which ends however its holder dies."""
+    return Lease(folder) if isinstance(folder, ObjectPath) else _created_and_locked(folder)
+
+
 @contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Create and lock a folder. The system frees the lock however its holder dies."""
+def _created_and_locked(folder: Path) -> Iterator[None]:
     if in_ray_job() and "runtime_resources" in folder.absolute().parts:
         raise InputError(f"{folder}: Ray deletes a job's own folder. Give --out an absolute path")
     lock = FileLock(folder / ".lock")

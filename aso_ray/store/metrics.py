@@ -11,6 +11,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from aso_ray.core.objects import AnyPath
+
 HISTOGRAM_SECONDS = 2.0
 
 
@@ -81,7 +83,7 @@ class MetricsWriter:
         self._events.flush()
 
 
-def read_metrics(log: Path) -> list[dict[str, Any]]:
+def read_metrics(log: AnyPath) -> list[dict[str, Any]]:
     """The whole lines of a log; a live or killed run may have left half of one."""
     return [json.loads(line) for line in log.read_bytes().split(b"\n")[:-1]]
 

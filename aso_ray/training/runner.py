@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from aso_ray.cluster.placement import Spawn, place
@@ -15,11 +14,13 @@ from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.files import DISK_FULL
 from aso_ray.core.learner import LearnerSetup
 from aso_ray.core.machine import require_memory
+from aso_ray.core.objects import AnyPath
 from aso_ray.core.population import ReplicaLost
-from aso_ray.core.settings import local_path
+from aso_ray.core.settings import any_path
 from aso_ray.methods.base import Method, MethodSetup
 from aso_ray.store.checkpoints import Checkpoint, CheckpointReader, saved_samples, saved_states
-from aso_ray.store.folder import RunFolder, claim
+from aso_ray.store.folder import RunFolder
+from aso_ray.store.mirror import working_folder
 from aso_ray.streams.base import Stream
 from aso_ray.training.progress import Progress
 from aso_ray.training.saved import SavedRun
@@ -36,7 +37,7 @@ MOST_LOSSES = 5
 
 def run(
     config: Config,
-    out: str | Path,
+    out: str | AnyPath,
     *,
     resume: bool = False,
     progress: bool = False,
@@ -47,18 +48,17 @@ def run(
     With `resume`, the run that is already there goes on with the samples that it has not seen.
     `workload` stands in for the one that the config names.
     """
-    folder = RunFolder(local_path(out, "--out"))
-    with claim(folder.path), _causes_named(folder):
+    with working_folder(any_path(out, "--out")) as folder, _causes_named(folder):
         fresh = not folder.holds_run
         if not fresh and not resume:
             raise InputError(
-                f"{folder.path} already holds a run. Choose another --out, or continue it with "
+                f"{folder.home} already holds a run. Choose another --out, or continue it with "
                 "--resume"
             )
         if not fresh:
             earlier = load_config(folder.config)
             config = settle(inherit(config, earlier), earlier)
-            require_resumable(earlier, config, folder.path)
+            require_resumable(earlier, config, folder.home)
         saved, parent = CheckpointReader(folder.checkpoints), None
         if saved.load() is None:
             config, parent = with_parent(config)
@@ -72,9 +72,11 @@ def run(
         return folder.read_summary()
 
 
-def resume(out: str | Path, overrides: Overrides = (), *, progress: bool = False) -> dict[str, Any]:
+def resume(
+    out: str | AnyPath, overrides: Overrides = (), *, progress: bool = False
+) -> dict[str, Any]:
     """Continue the run in the folder `out`, finished or not, with what it has not seen."""
-    folder = RunFolder(local_path(out, "DIR"))
+    folder = RunFolder(any_path(out, "DIR"))
     if not folder.config.is_file():
         raise InputError(f"{out}: no run to resume here (it has no {folder.config.name})")
     return run(load_config(folder.config, overrides), out, resume=True, progress=progress)
@@ -160,7 +162,7 @@ def _train(
         if saved.load() is None:
             _require_one_step(config, workload, method, stream)
         elif folder.finished and not _has_more(config, stream, saved_samples(saved.folder)):
-            log.info("%s has finished, and there are no new samples", folder.path)
+            log.info("%s has finished, and there are no new samples", folder.home)
             # What came may have been passed over, and counted.
             summary = folder.read_summary()
             if news := {n: it for n, it in stream.facts().items() if it and it != summary.get(n)}:
@@ -173,10 +175,12 @@ def _train(
             method = build_method(config, workload)
             try:
                 with spawn(losses > 0) as population, deferred_stop() as stop, progress.shown():
-                    Session(config, folder, saved, workload, stream, method, population, stop).run(
-                        progress, None if saved.load() else parent
+                    session = Session(
+                        config, folder, saved, workload, stream, method, population, stop
                     )
-                return
+                    if session.run(progress, None if saved.load() else parent):
+                        return
+                log.info("There is room again for the actors that were lost")
             except ReplicaLost as lost:
                 before, newest = newest, saved_states(folder.checkpoints)[-1:]
                 losses = losses + 1 if newest == before else 1

@@ -1,12 +1,11 @@
 """A run folder, opened to use its model. Nothing in it is changed."""
 
-from pathlib import Path
-
 from aso_ray.config import Config, load_config
 from aso_ray.config.comparing import difference
 from aso_ray.config.sources import Overrides
 from aso_ray.core.errors import InputError
-from aso_ray.core.settings import local_path
+from aso_ray.core.objects import AnyPath
+from aso_ray.core.settings import any_path
 from aso_ray.store.checkpoints import CheckpointReader
 from aso_ray.store.folder import RunFolder
 
@@ -14,8 +13,8 @@ from aso_ray.store.folder import RunFolder
 class SavedRun:
     """Its newest whole checkpoint, whether or not the run has finished."""
 
-    def __init__(self, path: str | Path, workload: str, overrides: Overrides = ()) -> None:
-        folder = RunFolder(local_path(path, "DIR"))
+    def __init__(self, path: str | AnyPath, workload: str, overrides: Overrides = ()) -> None:
+        folder = RunFolder(any_path(path, "DIR"))
         self.reader = CheckpointReader(folder.checkpoints)
         if not folder.config.is_file() or (checkpoint := self.reader.load()) is None:
             raise InputError(f"{path}: holds no run with a checkpoint")

@@ -109,8 +109,9 @@ class Session:
         """A stream's estimate falls as it passes samples over."""
         return expected_length(self._config, self.stream)
 
-    def run(self, progress: Progress, parent: Checkpoint | None) -> None:
-        """Train to the end of the stream, and write the summary."""
+    def run(self, progress: Progress, parent: Checkpoint | None) -> bool:
+        """Train to the end of the stream, and write the summary. False if it has saved short of
+        that, so that the run can take its lost actors back."""
         with closing(self.metrics), closing(self.predictions):
             if parent is not None:  # saved at once, so that the parent is never needed again
                 self.population.every.continue_from(parent.parts["learner"])
@@ -122,7 +123,10 @@ class Session:
                     self._save_if_sound()
                 progress.update(self.method.seen, self.length, self.recorder.loss)
                 self._evaluate_if_due(progress)
+                if self.population.could_grow() and not self.intake.over and self._save_if_sound():
+                    return False
             self._end(progress)
+        return True
 
     def _train_a_stretch(self) -> bool:
         """As far as one line of metrics covers. Returns whether any sample came."""
@@ -193,7 +197,7 @@ class Session:
             return
         with self.recorder.paused(), progress.phase("evaluating"):
             try:
-                results = self.workload.evaluate(self.population.first)
+                results = self.workload.evaluate(self.population)
             except ReplicaLost:
                 raise
             except Exception as error:  # it works on a copy, so the model is whole
@@ -205,10 +209,12 @@ class Session:
         scalars["eval/stream_share"] = mark / self.workload.evaluations
         self.metrics.write(self.method.seen, self.method.steps, scalars, {})
 
-    def _save_if_sound(self) -> None:
+    def _save_if_sound(self) -> bool:
+        """Whether the newest checkpoint is now up to date."""
         with self.recorder.paused():
             if self.method.seen > self._saved_samples and not self.divergence.exploding:
                 self._save()
+        return self.method.seen == self._saved_samples
 
     def _save(self) -> None:
         began = time.monotonic()
@@ -232,7 +238,9 @@ class Session:
         self.store.save(
             self.method.seen, Checkpoint(parts, notes), self.population.first.read_slots
         )
-        cost = time.monotonic() - began
+        written = time.monotonic()
+        # An outage must not put the next try off.
+        cost = (time.monotonic() if self.folder.publish() else written) - began
         self.checkpoint_seconds += cost
         self._saved_samples = self.method.seen
         self._save_at = time.monotonic() + max(self.schedule.every_seconds, cost / CHECKPOINT_SHARE)

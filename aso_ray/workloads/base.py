@@ -9,8 +9,9 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from aso_ray.core.learner import Learner, LearnerSetup
 from aso_ray.core.plan import Samples
+from aso_ray.core.population import Population
 from aso_ray.core.rules import OptimConfig
-from aso_ray.core.settings import Settings, UserPath
+from aso_ray.core.settings import DataPath, Settings, UserPath
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.shuffled import ShuffledStream
 
@@ -26,7 +27,7 @@ class WorkloadConfig(Settings):
     """New samples taken in at each step, and the size of a batch."""
     max_samples: PositiveInt | None = None
     """End the stream early."""
-    from_path: UserPath | None = None
+    from_path: DataPath | None = None
     """A run whose model this one starts from. `--from` sets it."""
     plugin_path: UserPath | None = None
     """A Python file that registers parts of your own. Reading the config runs it."""
@@ -127,7 +128,7 @@ class Workload(ABC):
         """What writes the run's predictions, if it keeps any, under the `header` that they have."""
         return None
 
-    def evaluate(self, learner: Any) -> dict[str, float]:
+    def evaluate(self, population: Population) -> dict[str, float]:
         """Costly measurements of the present weights, which leave training as it was."""
         return {}
 

@@ -80,8 +80,15 @@ class Victim:
 
     def _launch(self, *arguments):
         self._sessions = self._count_sessions()
+        self.driver = self._start(*arguments)
+
+    def _start(self, *arguments):
         with self.log.open("a") as log:
-            self.driver = subprocess.Popen([*COMMAND, *arguments], stdout=log, stderr=log)
+            return subprocess.Popen([*COMMAND, *arguments], stdout=log, stderr=log)
+
+    def _actors(self):
+        family = [each for node in self.cluster.nodes for each in self.cluster.workers(node)]
+        return [process for process in family if "ReplicaActor" in _title(process)]
 
     def _ended(self):
         return self.driver.poll() is not None
@@ -92,8 +99,7 @@ class Victim:
     def _freeze_in(self, method):
         """Stop an actor inside a method. Ray puts the running method in a process's title."""
         self._sessions = self._count_sessions()
-        family = [each for node in self.cluster.nodes for each in self.cluster.workers(node)]
-        actors = [process for process in family if "ReplicaActor" in _title(process)]
+        actors = self._actors()
         while not self._ended():
             for actor in actors:
                 if _title(actor).startswith(f"ray::ReplicaActor.{method}"):

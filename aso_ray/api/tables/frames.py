@@ -12,13 +12,14 @@ from aso_ray.config import Config
 from aso_ray.config.sources import resolve
 from aso_ray.core.errors import InputError
 from aso_ray.core.files import atomic_writer
+from aso_ray.core.objects import AnyPath
 from aso_ray.core.settings import local_path
 from aso_ray.training import runner
 
 
 def run(
     config: Config,
-    out: str | Path,
+    out: str | AnyPath,
     *,
     data: Any = None,
     resume: bool = False,
@@ -35,7 +36,7 @@ def run(
         raise InputError(
             f"data: a frame is for tables, not for the workload {config.task.workload}"
         )
-    folder = local_path(out, "--out").absolute()
+    folder = local_path(str(out), "out").absolute()
     folder.mkdir(parents=True, exist_ok=True)
     path = saved_as_parquet(data, folder)
     try:

@@ -13,6 +13,7 @@ from aso_ray.api.tables.http_server import listening, served
 from aso_ray.config import load_config
 from aso_ray.config.sources import Overrides, parse_overrides
 from aso_ray.core.errors import InputError
+from aso_ray.core.settings import local_path
 from aso_ray.store.folder import claim
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.tables.requests import RequestStream
@@ -38,9 +39,10 @@ def serve(
 ) -> dict[str, Any]:
     """Answer requests until Ctrl-C, and return the run's summary."""
     overrides = parse_overrides(overrides) | IN_PROCESS
+    folder = local_path(folder, "DIR")  # each answer waits for the disk
     with listening(host, port) as socket:
         SavedRun(folder, "odl", overrides)
-        with claim(Path(folder)):
+        with claim(folder):
             saved = SavedRun(folder, "odl")
             position = saved.checkpoint.notes["position"]
             _give_ids(saved, position)

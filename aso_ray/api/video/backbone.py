@@ -17,6 +17,7 @@ from aso_ray.config import Config, load_config
 from aso_ray.config.sources import Overrides, parse_overrides
 from aso_ray.core.errors import InputError
 from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.population import Replica
 from aso_ray.core.rules import Rule
 from aso_ray.streams.video.clip import Clip, FrameFormat
 from aso_ray.streams.video.dataset import find_dataset
@@ -61,7 +62,7 @@ def probe(run: str | Path, overrides: Overrides = ()) -> dict[str, float]:
     if not (dataset.heldout if has_loss else dataset.probe_test):
         keys = "data.probe_path=..." + (" or data.heldout_path=..." if has_loss else "")
         raise InputError(f"nothing to evaluate on: give {keys}")
-    results = Evaluation(backbone.task.evaluate, dataset).measure(backbone.learner)
+    results = Evaluation(backbone.task.evaluate, dataset).measure(Replica(backbone.learner))
     return {name: value for name, value in results.items() if has_loss or name != "heldout_loss"}
 
 

@@ -15,7 +15,7 @@ from aso_ray.config.sources import Overrides
 from aso_ray.core.errors import InputError
 from aso_ray.core.files import csv_lines, new_file, out_path
 from aso_ray.core.plan import Ints
-from aso_ray.core.settings import local_path
+from aso_ray.core.settings import any_path
 from aso_ray.streams.video.clip import Clip
 from aso_ray.workloads.ssl import probes
 
@@ -48,8 +48,8 @@ def classify(
     if seconds is not None and not seconds > 0:
         raise InputError(f"--seconds: must be greater than 0, not {seconds}")
     backbone = open_backbone(run, overrides)
-    examples = backbone.finder.labelled(local_path(labelled, "labelled").absolute(), "labelled")
-    clips = backbone.finder.stills_or_footage(local_path(footage, "footage").absolute())
+    examples = backbone.finder.labelled(any_path(labelled, "labelled").absolute(), "labelled")
+    clips = backbone.finder.stills_or_footage(any_path(footage, "footage").absolute())
     with new_file(out) as file, new_file(out.with_name(f"{out.name}.json")) as notes:
         known = list(_segments(backbone, examples, None))
         classes, labels = np.unique([_folder(each) for each in known], return_inverse=True)

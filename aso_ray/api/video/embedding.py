@@ -12,7 +12,7 @@ import pyarrow.parquet
 from aso_ray.api.video.backbone import Embedded, open_backbone
 from aso_ray.config.sources import Overrides
 from aso_ray.core.files import csv_lines, new_file, out_path
-from aso_ray.core.settings import local_path
+from aso_ray.core.settings import any_path
 
 
 def embed(run: str | Path, footage: str | Path, out: str | Path, overrides: Overrides = ()) -> int:
@@ -21,7 +21,7 @@ def embed(run: str | Path, footage: str | Path, out: str | Path, overrides: Over
     `run` may be `timm/NAME`. Frames are sampled as in the run, unless `data.fps` or `data.stride`
     is overridden. Returns the number of rows.
     """
-    out, footage = out_path(out, ".parquet", ".csv"), local_path(footage, "footage")
+    out, footage = out_path(out, ".parquet", ".csv"), any_path(footage, "footage")
     backbone = open_backbone(run, overrides)
     blocks = backbone.embedded(backbone.finder.stills_or_footage(footage.absolute()))
     with new_file(out) as file:

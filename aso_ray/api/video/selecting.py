@@ -13,8 +13,9 @@ from aso_ray.api.video.embedding import time_cell
 from aso_ray.config.sources import Overrides
 from aso_ray.core.errors import InputError
 from aso_ray.core.files import csv_lines, new_file, out_path
+from aso_ray.core.objects import AnyPath
 from aso_ray.core.plan import Floats, Ints
-from aso_ray.core.settings import local_path
+from aso_ray.core.settings import any_path
 from aso_ray.streams.video.clip import NO_STAMP, Clip, Cursor
 
 MOST_CHOSEN = 400
@@ -58,9 +59,9 @@ def select(
     if not 1 <= count <= MOST_CHOSEN:
         raise InputError(f"--count: must be from 1 to {MOST_CHOSEN}, not {count}")
     backbone = open_backbone(run, overrides)
-    clips = backbone.finder.stills_or_footage(local_path(footage, "footage").absolute())
+    clips = backbone.finder.stills_or_footage(any_path(footage, "footage").absolute())
     with new_file(out) as table, new_file(out.with_suffix(".jpg")) as sheet:
-        query = None if like is None else _query(backbone, local_path(like, "--like"), at)
+        query = None if like is None else _query(backbone, any_path(like, "--like"), at)
         frames = _embedded(backbone, clips)
         # What all of the footage has in common would make every frame look alike.
         centre = frames.features.mean(axis=0)
@@ -96,7 +97,7 @@ def _embedded(backbone: Backbone, clips: list[Clip]) -> Frames:
     return Frames(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
-def _query(backbone: Backbone, path: Path, at: float) -> np.ndarray:
+def _query(backbone: Backbone, path: AnyPath, at: float) -> np.ndarray:
     if not path.is_file():
         raise InputError(f"--like: {path} is not an image or a video")
     for block in backbone.embedded(backbone.finder.footage(path.absolute(), "--like")):

@@ -4,21 +4,29 @@ import io
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    PositiveInt,
+)
 
+from aso_ray.core.objects import AnyPath
 from aso_ray.core.registry import Registry
-from aso_ray.core.settings import Settings, absolute
+from aso_ray.core.settings import AS_TEXT, Settings, absolute_or_stored
 
 TABLE_SOURCES: Registry[Any] = Registry("aso_ray.streams.tables.formats")
 STANDARD_INPUT = Path("-")
 
 
-def _absolute_unless_piped(path: Path) -> Path:
-    return path if path == STANDARD_INPUT else absolute(path)
+def _absolute_unless_piped(path: Any) -> AnyPath:
+    return STANDARD_INPUT if str(path) == "-" else absolute_or_stored(path)
 
 
-def is_live(path: Path) -> bool:
-    return path == STANDARD_INPUT or path.is_fifo()
+def is_live(path: AnyPath) -> bool:
+    return path == STANDARD_INPUT or (isinstance(path, Path) and path.is_fifo())
 
 
 def as_list(value: Any) -> Any:
@@ -72,8 +80,8 @@ class MissingnessConfig(Settings):
 class TableConfig(Settings):
     """A column is given by its name, or by its number: 1 is the first and -1 the last."""
 
-    path: Annotated[Path, AfterValidator(_absolute_unless_piped)] | None = None
-    """The table's file, a folder or a pattern of files, or `-` for standard input."""
+    path: Annotated[AnyPath, PlainValidator(_absolute_unless_piped), AS_TEXT] | None = None
+    """A file, a folder or a pattern of files, here or in object storage; `-` is standard input."""
     source: Annotated[Any | None, TABLE_SOURCES] = None
     """Where the rows come from; by default `path`, read as `format` says."""
     target: ColumnKey | None = None

@@ -1,14 +1,16 @@
 """The `data` section of a video run, and the clips that it names."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PlainValidator, PositiveFloat, PositiveInt
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import STORE_URL, AnyPath
 from aso_ray.core.registry import Registry
-from aso_ray.core.settings import Settings, UserPath
+from aso_ray.core.settings import AS_TEXT, DataPath, Settings, UserPath, absolute_or_stored
 from aso_ray.streams.base import SourceConfig, Stream
 from aso_ray.streams.video.cache import FrameCache
 from aso_ray.streams.video.clip import Clip, FrameFormat
@@ -18,14 +20,24 @@ from aso_ray.streams.video.stream import FrameStream
 
 VIDEO_SOURCES: Registry["VideoSource"] = Registry("aso_ray.streams.video.sources")
 LARGEST_SIDE = 4096
-Url = Annotated[str, Field(pattern=r"^\w+://", strict=True)]
-Place = Annotated[Url | UserPath, Field(union_mode="left_to_right")]
+
+
+def _places(value: Any) -> Any:
+    """The URL of a camera or a web server stays text."""
+    if isinstance(value, list | tuple) and value:
+        return [_place(each) for each in value]
+    return _place(value)
+
+
+def _place(value: Any) -> str | AnyPath:
+    is_url = isinstance(value, str) and re.match(r"\w+://", value)
+    return value if is_url and not STORE_URL.fullmatch(value) else absolute_or_stored(value)
 
 
 class VideoConfig(Settings):
-    path: Place | Annotated[list[Place], Field(min_length=1)] | None = None
-    """A video, a folder of videos or images, a `.txt` manifest, UCF101's folder, or a URL. A list
-    of these is interleaved."""
+    path: Annotated[Any, PlainValidator(_places), AS_TEXT] | None = None
+    """A video, a folder of videos or images, a `.txt` manifest or UCF101's folder, here or in
+    object storage; or a camera's URL. A list of these is interleaved."""
     watch: bool = False
     """A folder never ends: its videos are read as they arrive."""
     source: Annotated[Any | None, VIDEO_SOURCES] = None
@@ -44,9 +56,9 @@ class VideoConfig(Settings):
     """Pass over a frame unless this share of it has changed since the last one that was kept."""
     neighbours: int = Field(0, ge=0, le=100)
     """Take a frame's second view from one of up to this many kept frames before it."""
-    heldout_path: UserPath | None = None
+    heldout_path: DataPath | None = None
     """Footage for `heldout_loss`. Unset: the probe's test side."""
-    probe_path: UserPath | None = None
+    probe_path: DataPath | None = None
     """Labelled videos or images, a folder for each class: under `train/` and `test/`, or else
     split in half at random."""
     split: Literal[1, 2, 3] = 1
@@ -133,7 +145,7 @@ def find_dataset(
     return dataset
 
 
-def _probe_sides(path: UserPath, finder: ClipFinder) -> tuple[list[Clip], list[Clip]]:
+def _probe_sides(path: AnyPath, finder: ClipFinder) -> tuple[list[Clip], list[Clip]]:
     key = "data.probe_path"
     if (path / "train").is_dir() and (path / "test").is_dir():
         return finder.labelled(path / "train", key), finder.labelled(path / "test", key)

@@ -14,6 +14,7 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from aso_ray.core.objects import AnyPath
 from aso_ray.streams.video import clip
 from aso_ray.streams.video.clip import Chunks, Clip, Cursor, FrameFormat, Pick, UnreadableClip
 from aso_ray.streams.video.packets import Decoded, Track, thin
@@ -30,7 +31,7 @@ RGB, AREA = av.VideoFormat("rgb24"), Interpolation.AREA
 
 @dataclass(eq=False)
 class VideoFile(Clip):
-    path: Path
+    path: AnyPath
     _header: tuple[int, float, bool] | None = None
 
     @property
@@ -139,7 +140,9 @@ class VideoFile(Clip):
     @contextmanager
     def _open(self, threaded: bool = False) -> Iterator[Track]:
         try:
-            with av.open(f"file:{self.path}") as container:
+            # FFmpeg reads a local file itself, without the interpreter's lock.
+            source = f"file:{self.path}" if isinstance(self.path, Path) else self.path.open("rb")
+            with av.open(source, "r") as container:
                 track = Track(container)
                 if threaded:
                     codec = track.stream.codec_context
@@ -172,7 +175,7 @@ def frame_fitter(form: FrameFormat, pixel_aspect: float) -> Callable[[av.VideoFr
     return fit
 
 
-def file_fingerprint(path: Path, size: int | None = None) -> list[int]:
+def file_fingerprint(path: AnyPath, size: int | None = None) -> list[int]:
     """The size, and a checksum of three stretches: reading 200 hours of video would take long."""
     size = path.stat().st_size if size is None else size
     crc = 0

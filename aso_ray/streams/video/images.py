@@ -6,13 +6,13 @@ import hashlib
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import AnyPath
 from aso_ray.streams.video import clip
 from aso_ray.streams.video.clip import Chunks, Clip, Cursor, Pick, UnreadableClip
 from aso_ray.streams.video.decoding import file_fingerprint
@@ -25,7 +25,7 @@ class ImageSequence(Clip):
     """Images have no times, so `fps` leaves them all in; `stride` applies. An image's stamp is its
     place among all the files."""
 
-    files: list[Path]
+    files: list[AnyPath]
     _keys: list[bytes] = field(default_factory=list)
 
     def count(self) -> int:
@@ -90,10 +90,10 @@ class ImageSequence(Clip):
         keys = b"".join(self._keys[: count * stride])
         return base64.b64encode(keys).decode(), Cursor(cursor.frames, last * stride)
 
-    def _load(self, path: Path) -> np.ndarray:
+    def _load(self, path: AnyPath) -> np.ndarray:
         size = self.format.width, self.format.height
         try:
-            with Image.open(path) as image:
+            with path.open("rb") as file, Image.open(file) as image:
                 if not self.format.fit:
                     image.draft("RGB", (max(size), max(size)))  # JPEG can decode at a lower scale
                 upright: Image.Image = ImageOps.exif_transpose(image)
@@ -103,11 +103,13 @@ class ImageSequence(Clip):
                     return self.format.fit(np.asarray(upright.convert("RGB")), 1)
                 fitted = ImageOps.fit(upright.convert("RGB"), size, Image.Resampling.BILINEAR)
                 return np.asarray(fitted)
+        except UnidentifiedImageError:
+            raise UnreadableClip(f"{path.name}: is no image") from None
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise UnreadableClip(f"{path.name}: {error}") from error
 
 
-def _key(path: Path) -> bytes:
+def _key(path: AnyPath) -> bytes:
     content = None
     with suppress(OSError):  # reading it will report that
         content = file_fingerprint(path)

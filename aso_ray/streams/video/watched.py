@@ -2,10 +2,10 @@
 
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
+from aso_ray.core.objects import AnyPath
 from aso_ray.streams.base import Position
 from aso_ray.streams.video.clip import Clip
 from aso_ray.streams.video.listing import ClipFinder, videos_in
@@ -21,7 +21,7 @@ PAUSE_SECONDS = 0.005
 class WatchedFolder(FrameStream):
     live = True
 
-    def __init__(self, folder: Path, finder: ClipFinder) -> None:
+    def __init__(self, folder: AnyPath, finder: ClipFinder) -> None:
         self._folder, self._finder = folder, finder
         self._seen = self._look()
         self._queued = dict(self._seen)

@@ -14,6 +14,8 @@ from aso_ray.core.errors import InputError
 from aso_ray.workloads.custom.heldout import Batches
 
 Metrics = Mapping[str, Callable[[Any, Any], Any]]
+# For each figure, its sum over some samples and their count.
+Totals = dict[str, Any]
 HELDOUT = "heldout_"
 MOST_FIGURES = 256
 
@@ -58,12 +60,16 @@ class Figures:
 
 
 def measure(
-    call: Callable[[Any, Any, int], Any], loss: Any, metrics: Metrics, batches: Batches
-) -> dict[str, float]:
-    """Means by the batches' sizes. `call` applies a function to a batch, with a key for draws."""
+    call: Callable[[Any, Any, int], Any],
+    loss: Any,
+    metrics: Metrics,
+    batches: Batches,
+    first_key: int,
+) -> Totals:
+    """`call` applies a function to a batch, with a key for draws."""
     sums: dict[str, Any] = defaultdict(float)
     counts: dict[str, int] = defaultdict(int)
-    for key, (size, batch) in enumerate(batches):
+    for key, (size, batch) in enumerate(batches, first_key):
         with torch.enable_grad():  # a loss may take gradients itself
             mean, others = split_loss(call(loss, batch, key))
         with torch.no_grad():
@@ -71,7 +77,13 @@ def measure(
         for name, value in ({"loss": mean} | others | own).items():
             sums[name] += size * (value.double() if isinstance(value, Tensor) else float(value))
             counts[name] += size
-    return {HELDOUT + name: float(total) / counts[name] for name, total in sums.items()}
+    return {name: np.array([float(total), counts[name]]) for name, total in sums.items()}
+
+
+def heldout_means(shares: list[Totals]) -> dict[str, float]:
+    names = dict.fromkeys(name for share in shares for name in share)
+    totals = {name: sum(share[name] for share in shares if name in share) for name in names}
+    return {HELDOUT + name: float(np.divide(*total)) for name, total in totals.items()}
 
 
 def _mean(name: str, value: Any) -> Any:

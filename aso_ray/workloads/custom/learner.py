@@ -13,7 +13,14 @@ from torch.nn.utils.rnn import PackedSequence
 from aso_ray.core.learner import LearnerSetup
 from aso_ray.core.plan import NO_SLOT, Arrays, Ints, Updates
 from aso_ray.workloads.custom.batch_norm import estimate_statistics
-from aso_ray.workloads.custom.figures import MOST_FIGURES, Figures, Metrics, measure, split_loss
+from aso_ray.workloads.custom.figures import (
+    MOST_FIGURES,
+    Figures,
+    Metrics,
+    Totals,
+    measure,
+    split_loss,
+)
 from aso_ray.workloads.custom.heldout import Batches, copied
 from aso_ray.workloads.custom.ragged import RaggedForm, map_arrays
 from aso_ray.workloads.custom.seeding import python_seeded
@@ -111,8 +118,8 @@ class CustomLearner(TorchLearner):
     def gauges(self) -> dict[str, float]:
         return super().gauges() | self._figures.curves()
 
-    def evaluate(self, batches: Batches) -> dict[str, float]:
-        """The held-out means of the loss's entries and of the metrics. Changes nothing."""
+    def evaluate(self, batches: Batches, first_key: int) -> Totals:
+        """Of the loss's entries and of the metrics. Changes nothing."""
 
         def call(function: Callable[[Any, Any], Any], batch: Any, key: int) -> Any:
             with self._statistics_kept(), self._pass(key), self.autocast():
@@ -126,7 +133,7 @@ class CustomLearner(TorchLearner):
             loan = Loan(nn.Module(), dict(self._metrics))
             undo.callback(loan.give_back)
             loan.move_to(self.device)
-            return measure(call, self._criterion, self._metrics, batches)
+            return measure(call, self._criterion, self._metrics, batches, first_key)
 
     def loss_ceiling(self, updates: Updates, index: int) -> float:
         """A user's loss has no known unit, so it is held against the model as it was given."""

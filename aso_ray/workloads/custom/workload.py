@@ -4,7 +4,7 @@ import itertools
 import runpy
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,10 +13,11 @@ from torch import nn
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.learner import Learner, LearnerSetup
+from aso_ray.core.population import Population
 from aso_ray.core.settings import Settings, UserPath
 from aso_ray.streams.base import Position, Stream
 from aso_ray.workloads.base import Reported, Workload, WorkloadConfig
-from aso_ray.workloads.custom.figures import HELDOUT, Metrics
+from aso_ray.workloads.custom.figures import HELDOUT, Metrics, heldout_means
 from aso_ray.workloads.custom.heldout import Batches, read_heldout
 from aso_ray.workloads.custom.learner import CustomLearner, Loss
 from aso_ray.workloads.custom.ragged import OVERHEAD_BYTES, Collate, RaggedForm
@@ -37,6 +38,7 @@ from aso_ray.workloads.torch_learner import training_dtype
 from aso_ray.workloads.torch_state import seeded
 
 MOST_RECORDS = 2000
+BATCHES_IN_A_SHARE = 16
 
 
 class Task(NamedTuple):
@@ -129,8 +131,11 @@ class CustomWorkload(Workload):
         batch_size = self.config.batch_size
         return batch_size * min(max((length or 0) // batch_size // MOST_RECORDS, 1), 100)
 
-    def evaluate(self, learner: CustomLearner) -> dict[str, float]:
-        results = learner.evaluate(self._heldout)
+    def evaluate(self, population: Population) -> dict[str, float]:
+        starts = range(0, len(self._heldout), BATCHES_IN_A_SHARE)
+        shares = ((self._heldout[it : it + BATCHES_IN_A_SHARE], it) for it in starts)
+        results = heldout_means(population.deal(CustomLearner.evaluate, shares))
+        learner = cast(CustomLearner, population.first)
         # Named here, since a run may get its held-out samples only when it is resumed.
         return results | (_as_untrained(results) if learner.is_untrained() else {})
 

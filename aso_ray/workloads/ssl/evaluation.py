@@ -1,10 +1,12 @@
-"""Measuring a backbone on fixed frames. The driver holds them, and a replica runs the model."""
+"""Measuring a backbone on fixed frames. The driver holds them, and the replicas share the work."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from aso_ray.core.population import Population
 from aso_ray.streams.video.clip import Clip
 from aso_ray.streams.video.dataset import VideoDataset
 from aso_ray.workloads.ssl import probes
@@ -17,7 +19,7 @@ CALIBRATION_FRAMES, CALIBRATION_CLIPS = 1024, 256
 HELDOUT_FRAMES, HELDOUT_CLIPS = 2048, 512
 # The held-out loss of a contrastive model grows with the batch, so this is the same in every run.
 HELDOUT_BATCH = 64
-SHIPMENT_BYTES = 2**26
+SHIPMENT_FRAMES = 256
 
 
 class Evaluation:
@@ -42,20 +44,22 @@ class Evaluation:
             _mixed(banks["calibration"], CALIBRATION_FRAMES) if calibrate_on else None
         )
 
-    def measure(self, learner: SslLearner) -> dict[str, float]:
-        """Without clips to calibrate on, the learner must have been calibrated."""
+    def measure(self, population: Population) -> dict[str, float]:
+        """Without clips to calibrate on, the learners must have been calibrated."""
         if self._calibration is not None:
-            learner.calibrate(self._calibration)
+            cast(SslLearner, population.every).calibrate(self._calibration)
         batches = np.array_split(self._heldout, max(len(self._heldout) // HELDOUT_BATCH, 1))
-        losses = [learner.heldout_loss(batch, key) for key, batch in enumerate(batches)]
+        losses = population.deal(
+            SslLearner.heldout_loss, zip(batches, range(len(batches)), strict=True)
+        )
         results = {"heldout_loss": float(np.mean(losses))}
-        return results | self._probe(learner) if self._probe_sides else results
+        return results | self._probe(population) if self._probe_sides else results
 
-    def _probe(self, learner: SslLearner) -> dict[str, float]:
+    def _probe(self, population: Population) -> dict[str, float]:
         labels = sorted({str(clip.label) for side in self._probe_sides for clip in side.clips})
         train, test = (
             probes.Examples(
-                np.nan_to_num(_clip_features(side, learner)),
+                np.nan_to_num(_clip_features(side, population)),
                 np.searchsorted(labels, [str(clip.label) for clip in side.clips]),
             )
             for side in self._probe_sides
@@ -95,8 +99,9 @@ def _mixed(bank: FrameBank, frames: int) -> np.ndarray:
     return np.array(bank.frames[chosen])
 
 
-def _clip_features(bank: FrameBank, learner: SslLearner) -> np.ndarray:
+def _clip_features(bank: FrameBank, population: Population) -> np.ndarray:
     """Each clip's mean over its frames."""
-    shipments = np.array_split(bank.frames, -(-bank.frames.nbytes // SHIPMENT_BYTES))
-    features = np.concatenate([learner.features(np.array(part)) for part in shipments])
+    starts = range(0, len(bank.frames), SHIPMENT_FRAMES)
+    shipments = ((np.array(bank.frames[it : it + SHIPMENT_FRAMES]),) for it in starts)
+    features = np.concatenate(population.deal(SslLearner.features, shipments))
     return features.reshape(len(bank.clips), -1, features.shape[1]).mean(axis=1)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.learner import Learner, LearnerSetup
+from aso_ray.core.population import Population
 from aso_ray.streams.base import Position, Stream
 from aso_ray.streams.video.dataset import find_dataset, open_footage
 from aso_ray.workloads.base import Reported, Workload
@@ -70,8 +71,8 @@ class SslWorkload(Workload):
     def samples_per_record(self, length: int | None) -> int:
         return self.config.batch_size
 
-    def evaluate(self, learner: SslLearner) -> dict[str, float]:
-        results = self._evaluation.measure(learner)
+    def evaluate(self, population: Population) -> dict[str, float]:
+        results, learner = self._evaluation.measure(population), cast(SslLearner, population.first)
         if len(hits := self._evaluation.hits):
             first = learner.remember(hits, results.get(verdict.SCORE))
             results |= verdict.paired_gain(first, hits) if len(first) == len(hits) else {}

@@ -3,13 +3,13 @@
 import zlib
 from collections.abc import Generator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import AnyPath
 from aso_ray.streams.base import Position
 from aso_ray.streams.tables.cells.numbers import to_floats
 from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
@@ -54,7 +54,7 @@ class ParquetRows:
 class ParquetFile(TableFile[ParquetRows]):
     unit = "row"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self._path = path
         super().__init__(str(path), live=False)
 

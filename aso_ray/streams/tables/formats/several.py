@@ -7,9 +7,11 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from aso_ray.core.errors import InputError
 from aso_ray.core.files import before_pattern, natural_key
+from aso_ray.core.objects import AnyPath
 from aso_ray.streams.base import Position
 from aso_ray.streams.tables.formats.base import Cells, Chunk, TableFile
 
@@ -18,20 +20,27 @@ ENDINGS = "csv tsv tab txt data dat jsonl ndjson arff libsvm parquet pq xlsx".sp
 PASSED_OVER = ".", "_", "~$"
 
 
-def files_of(path: Path) -> list[Path]:
+def files_of(path: AnyPath) -> list[AnyPath]:
     """In natural order. None if `path` names a single file."""
     if path.is_dir():
         endings = tuple(f".{it}{zipped}" for it in ENDINGS for zipped in ("", ".gz"))
-        found = [it for it in path.rglob("*") if it.name.lower().endswith(endings)]
-        found = [it for it in found if not any(map(_hidden, it.relative_to(path).parts))]
-    elif before_pattern(path) != path:
-        found = [Path(it) for it in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        found = [it for it in path.glob("**/*") if it.name.lower().endswith(endings)]
+        found = [it for it in found if not any(map(_hidden, _parts_below(it, path)))]
+    elif (folder := before_pattern(path)) != path:
+        if isinstance(path, Path):
+            found = [Path(it) for it in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        else:
+            found = list(folder.glob("/".join(_parts_below(path, folder))))
         found = [it for it in found if not _hidden(it.name)]
     else:
         return []
     if not (found := [it for it in found if it.is_file() and it.stat().st_size]):
         raise InputError(f"data.path: {path} has no table")
     return sorted(found, key=lambda it: natural_key(str(it)))
+
+
+def _parts_below(path: AnyPath, folder: Any) -> tuple[str, ...]:
+    return path.relative_to(folder).parts
 
 
 def _hidden(name: str) -> bool:
@@ -75,7 +84,9 @@ class Part:
 class SeveralFiles(TableFile[Part]):
     """Each file has its own header and dialect. Columns are matched by name."""
 
-    def __init__(self, path: Path, paths: list[Path], open: Callable[[Path], TableFile]) -> None:
+    def __init__(
+        self, path: AnyPath, paths: list[AnyPath], open: Callable[[AnyPath], TableFile]
+    ) -> None:
         self._paths, self._open = paths, open
         super().__init__(str(path), live=False)
         self.layout, self.split = self.chunk.file.layout, Part.split

@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import os
 import select
 import sys
 import zlib
@@ -11,13 +10,13 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import AnyPath
 from aso_ray.streams.base import Position
 from aso_ray.streams.tables.config import STANDARD_INPUT, is_live
 from aso_ray.streams.tables.formats.base import TableFile
@@ -82,12 +81,12 @@ class Lines:
         return lines
 
 
-def name_of(path: Path) -> str:
+def name_of(path: AnyPath) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[Any]:
+def open_bytes(path: AnyPath) -> Iterator[Any]:
     """The file, unzipped. A failure to read it, now or later, becomes an InputError."""
     try:
         with ExitStack() as stack:
@@ -130,7 +129,8 @@ class TextFile(TableFile[Lines]):
         decoder = io.IncrementalNewlineDecoder(characters, translate=True)
         rest = ""
         with self._open() as file:
-            size = os.fstat(file.fileno()).st_size if not self.live and file.seekable() else 0
+            stored = getattr(file, "fileobj", file)  # under gzip
+            size = _size(stored) if not self.live and file.seekable() else 0
             try:
                 while True:
                     if self.live and not select.select([file], [], [], POLL_SECONDS)[0]:
@@ -139,7 +139,7 @@ class TextFile(TableFile[Lines]):
                     if not (data := (file.read1 if self.live else file.read)(CHUNK_BYTES)):
                         break
                     if size:
-                        self.share_read = getattr(file, "fileobj", file).tell() / size
+                        self.share_read = stored.tell() / size
                     text = rest + decoder.decode(data)
                     if not self.live and not file.peek(1):
                         rest = text
@@ -154,6 +154,12 @@ class TextFile(TableFile[Lines]):
             except UnicodeError as error:
                 raise InputError(f"{self.name}: does not match data.encoding: {error}") from None
         yield rest
+
+
+def _size(file: Any) -> int:
+    here, size = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(here)
+    return size
 
 
 def _end_of_last_record(text: str) -> int:

@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import IO, Literal
 
 from aso_ray.core.errors import InputError
+from aso_ray.core.objects import AnyPath
 from aso_ray.streams.tables.config import TABLE_SOURCES, TableConfig
 from aso_ray.streams.tables.formats.delimited import DelimitedSource
 from aso_ray.streams.tables.formats.text import TextFile, open_bytes
@@ -33,7 +33,7 @@ class WorkbookSource(DelimitedSource):
 
 
 @contextmanager
-def _as_csv(path: Path, sheet: str | None) -> Iterator[IO[bytes]]:
+def _as_csv(path: AnyPath, sheet: str | None) -> Iterator[IO[bytes]]:
     """A formula gives the value that was saved with it, and one that failed gives none."""
     import openpyxl  # slow to import
 

@@ -2,14 +2,14 @@
 
 import logging
 import re
-from pathlib import Path
 from typing import Literal
 
 from aso_ray.core.errors import InputError
-from aso_ray.core.settings import local_path
+from aso_ray.core.objects import AnyPath
+from aso_ray.core.settings import any_path
 from aso_ray.streams.video.clip import Clip
 from aso_ray.streams.video.dataset import VIDEO_SOURCES, VideoConfig, VideoDataset, VideoSource
-from aso_ray.streams.video.listing import ClipFinder
+from aso_ray.streams.video.listing import ClipFinder, videos_in
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +26,10 @@ class Ucf101Source(VideoSource):
 
     @classmethod
     def claims(cls, path: object) -> bool:
-        return isinstance(path, Path) and ((path / VIDEOS).is_dir() or (path / LISTS).is_dir())
+        return isinstance(path, AnyPath) and ((path / VIDEOS).is_dir() or (path / LISTS).is_dir())
 
     def dataset(self, data: VideoConfig, finder: ClipFinder, training: bool) -> VideoDataset:
-        root = local_path(str(data.path), "data.path")
+        root = any_path(str(data.path), "data.path")
         train, absent = _read_list(root, f"trainlist{data.split:02d}.txt", finder)
         test, more = _read_list(root, f"testlist{data.split:02d}.txt", finder)
         if absent := absent + more:
@@ -39,13 +39,14 @@ class Ucf101Source(VideoSource):
         return VideoDataset(train, train, test, facts={"absent_clips": absent})
 
 
-def _read_list(root: Path, name: str, finder: ClipFinder) -> tuple[list[Clip], int]:
+def _read_list(root: AnyPath, name: str, finder: ClipFinder) -> tuple[list[Clip], int]:
     """The listed clips that are on disk, class after class, and how many are not."""
     if not (root / LISTS / name).is_file():
         raise InputError(f"data.path: {root} has no {LISTS}/{name}")
     lines = (root / LISTS / name).read_text(encoding="utf-8-sig", errors="replace").splitlines()
     listed, videos = [line.split()[0] for line in lines if line.strip()], root / VIDEOS
-    clips = [finder.video(videos / n, n, n.split("/")[0]) for n in listed if (videos / n).is_file()]
+    present = set(videos_in(videos) if videos.is_dir() else ())
+    clips = [finder.video(videos / n, n, n.split("/")[0]) for n in listed if n in present]
     if not clips:
         raise InputError(f"data.path: no clip of {name} is in {videos}")
     return clips, len(listed) - len(clips)
