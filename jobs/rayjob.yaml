@@ -1,6 +1,7 @@
 # UNTESTED: this manifest has not run on a Kubernetes cluster.
-# It needs the KubeRay operator, an image with aso-ray installed (replace YOUR_IMAGE), and a volume
-# claim `aso-ray` that holds the footage. Only the head mounts it.
+# It needs KubeRay 1.5.1 or later, an image with aso-ray installed (replace YOUR_IMAGE), a bucket
+# (YOUR_BUCKET), and a secret `aso-ray-s3` with the variables AWS_ACCESS_KEY_ID,
+# AWS_SECRET_ACCESS_KEY and AWS_REGION. Only the head gets that secret.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -8,8 +9,8 @@ metadata:
 spec:
   # With --resume, a retry after the head is lost goes on from the last checkpoint.
   entrypoint: >-
-    aso-ray run video data.path=/data/footage cluster.actors=4 cluster.gpus_per_actor=1
-    cluster.wait_seconds=900 --out /data/runs/aso-ray --resume
+    aso-ray run video data.path=s3://YOUR_BUCKET/footage cluster.actors=4 cluster.gpus_per_actor=1
+    cluster.wait_seconds=900 --out s3://YOUR_BUCKET/runs/aso-ray --resume
   backoffLimit: 3
   shutdownAfterJobFinishes: true
   runtimeEnvYAML: |
@@ -32,11 +33,8 @@ spec:
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
               resources:
                 limits: {cpu: "8", memory: 16Gi}
-              volumeMounts:
-                - {name: data, mountPath: /data}
-          volumes:
-            - name: data
-              persistentVolumeClaim: {claimName: aso-ray}
+              envFrom:
+                - secretRef: {name: aso-ray-s3}
     workerGroupSpecs:
       - groupName: gpus
         replicas: 4

@@ -73,6 +73,7 @@ class Replica:
         self._start, self._best = _Snapshot(), _Snapshot()
         self._ends: defaultdict[int, _Snapshot] = defaultdict(_Snapshot)
         self._last_tried = -1
+        self._gains: Floats | None = None
 
     def warm_up(self) -> None:
         """Claim memory and load kernels before the clock starts."""
@@ -103,7 +104,7 @@ class Replica:
         """Try the candidates of `share` (or all) in turn, and remember the best one's state."""
         began, learner = time.perf_counter(), self.learner
         candidates = list(range(len(contest.kappas)) if share is None else share)
-        learner.team = None
+        learner.team, self._gains = None, contest.gains
         learner.ingest(samples, contest.store)
         learner.catch_up()
         state = learner.stepped_state()
@@ -123,6 +124,8 @@ class Replica:
         return Outcome(np.array(losses), np.array(scores), [time.perf_counter() - began])
 
     def adopt(self, winner: int | None) -> None:
+        if self._gains is not None:
+            self.learner.gain = float(self._gains[winner or 0])
         if winner != self._last_tried:
             snapshot = self._start if winner is None else self._best
             snapshot.restore(self.learner.stepped_state())

@@ -60,9 +60,11 @@ class Recorder:
         self._clock = perf_counter()
 
     def record(self, stretch: Stretch) -> None:
-        self._catch_up()
-        self._unwritten = stretch
         running = stretch.steps and not isinstance(stretch.steps[-1].plan, Contest)
+        # The time of one that has ended must not go to the line before it.
+        own = 0 if running else sum(max(step.outcome().seconds) for step in stretch.steps)
+        self._catch_up(ago=own)
+        self._unwritten = stretch
         if not (running and self._population.remote):
             self._catch_up()
 
@@ -74,7 +76,7 @@ class Recorder:
         yield
         self._clock += perf_counter() - began
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, ago: float = 0) -> None:
         stretch, self._unwritten = self._unwritten, None
         if stretch is None or not stretch.steps:
             return
@@ -92,20 +94,24 @@ class Recorder:
         scalars = {name: float(values.mean()) for name, values in means.items() if len(values)}
         scalars |= _contests(steps) | stretch.gauges
         scalars |= learner.gauges() if outcomes[-1].gauges is None else outcomes[-1].gauges
-        scalars |= self._times(steps, outcomes, len(losses))
+        scalars |= self._times(steps, outcomes, len(losses), perf_counter() - ago)
         counts = dict(zip(*(it.tolist() for it in np.unique_counts(kappas)), strict=True))
         self._metrics.write(stretch.samples_after, stretch.steps_after, scalars, counts)
         self.loss = scalars.get("train/loss")
 
-    def _times(self, steps: list[Step], outcomes: list[Outcome], count: int) -> dict[str, float]:
-        began, self._clock = self._clock, perf_counter()
-        elapsed = self._clock - began
+    def _times(
+        self, steps: list[Step], outcomes: list[Outcome], count: int, ended: float
+    ) -> dict[str, float]:
+        elapsed = max(ended - self._clock, 0)
+        self._clock += elapsed
         self.train_seconds += elapsed
         seconds = {
             "read": sum(step.read_seconds for step in steps),
             "plan": sum(step.plan_seconds for step in steps),
             "compute": sum(max(outcome.seconds) for outcome in outcomes),
         }
+        # A call that waited for these steps may still have counted them with the last line.
+        elapsed = max(elapsed, seconds["compute"])
         seconds["exchange"] = max(elapsed - sum(seconds.values()), 0)
         rate = sum(len(step.plan.store) for step in steps) / elapsed
         each = {f"time/{name}_ms": 1000 * total / max(count, 1) for name, total in seconds.items()}

@@ -34,7 +34,8 @@ class Host:
         # A shell that waits also reaps the orphans.
         first = "bash", "-c", "echo; sleep infinity & wait"
         self._keeper = subprocess.Popen(["unshare", *spaces, *first], stdout=subprocess.PIPE)
-        self._keeper.stdout.readline()
+        with self._keeper.stdout as ready:
+            ready.readline()
         [self.first] = psutil.Process(self._keeper.pid).children()
         self.shell("ip link set lo up")
 
@@ -69,7 +70,7 @@ class Host:
             self.first.kill()
         for process in *self._started, self._keeper:
             process.kill()
-            process.communicate()
+            process.wait()
 
     def _entering(self, command):
         spaces = "--net", "--mount", "--uts", "--pid"

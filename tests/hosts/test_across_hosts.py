@@ -5,6 +5,7 @@ import re
 import pytest
 
 from aso_ray.store.folder import RunFolder
+from aso_ray.store.metrics import read_metrics
 from tests.cluster.faults import tiny_run, undisturbed
 from tests.hosts.faults import METHODS, HostVictim
 from tests.hosts.network import HostCluster, Store
@@ -50,7 +51,9 @@ def test_a_run_outlives_a_cut_link_and_a_lost_host_and_takes_a_new_one(cluster, 
     victim.lose_host()
     victim.add_host()
     assert victim.finish() == expected
-    assert "time/busy_actor_2" in (data / "victim" / "metrics.jsonl").read_text().splitlines()[-2]
+    steps = [it for it in read_metrics(data / "victim" / "metrics.jsonl") if "train/loss" in it]
+    assert "time/busy_actor_2" in steps[-1]
+    assert all(0 < line["time/busy_actor_1"] <= 1 for line in steps)
 
 
 def test_a_job_in_s3_goes_on_after_its_head_and_disk_are_lost(with_minio, cluster, data, tmp_path):
