@@ -9,10 +9,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import frames, table_speed, training, whole_runs
+from benchmarks import embedding, frames, serving, table_speed, training, whole_runs
 from benchmarks.bench import Bench, print_header
 
-PARTS = training.PARTS | frames.PARTS | table_speed.PARTS | whole_runs.PARTS
+PARTS = training.PARTS | frames.PARTS | embedding.PARTS
+PARTS |= table_speed.PARTS | serving.PARTS | whole_runs.PARTS
 
 
 def main() -> None:

@@ -1,24 +1,23 @@
-"""Decoding, `embed` and `probe`, against bare PyAV and the bare forward pass."""
+"""Decoding, against bare PyAV and the `ffmpeg` command."""
 
 import os
-import shutil
+import shlex
+import subprocess
 import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import av
 
 import aso_ray
 from aso_ray.core.machine import usable_cores
+from aso_ray.streams.video.dataset import find_dataset, open_footage
 from aso_ray.training.runner import build_workload
-from aso_ray.workloads.ssl.augment import Renderer
 from benchmarks.bench import Bench, isolated
-from benchmarks.interfaces import command_seconds
-from benchmarks.video_floors import decode, forward
+from benchmarks.video_floors import decode
 
 
 def decoding(bench: Bench) -> None:
@@ -39,66 +38,56 @@ def decoding(bench: Bench) -> None:
             )
 
 
-def embedding_and_probing(bench: Bench) -> None:
-    """A call's time is held against that of its passes, or of decoding its files, alone."""
-    originals, ucf101 = bench.data / "ucf101-originals", bench.data / "ucf101-9"
-    cases = [
-        (
-            "ucf101",
-            "resnet18, 112 px",
-            [("embed", _repeated(originals, 3, bench.new_folder())), ("probe", ucf101)],
-        ),
-        ("ucf101-small", "small_cnn, 32 px", [("embed", originals), ("probe", ucf101)]),
-    ]
-    for preset, model, uses in cases:
-        settings = [f"data.path={ucf101}", "method.name=sgd", "batch_size=64", "max_samples=64"]
-        settings += ["evaluate.times=0", "cluster.actors=0"]
-        config, run = aso_ray.load_config(preset, settings), bench.new_folder()
-        isolated(aso_ray.run, config, run)
-        for verb, footage in uses:
-            frames = sum(map(_frame_count, _clips(footage)))
-            _time_use(bench, f"`{verb}`, {model}, {frames:,} frames", verb, run, footage)
+def long_recording(bench: Bench) -> None:
+    """x264's `veryfast` has B-frames, as its default has. Many cameras write none."""
+    clips, seconds = _clips(bench.data / "ucf101-originals"), 120
+    for name, b_frames in ("with B-frames", 3), ("without", 0):
+        scene = f"-i {shlex.quote(str(clips[0]))} -vf scale=1920:1080,noise=alls=4:allf=t -r 25"
+        path = _looped(bench, f"{scene} -preset veryfast -bf {b_frames}", seconds)
+        thinned = f"-i {path} -vf fps=5,scale=228:128:flags=area -pix_fmt rgb24 -f null -"
+        settings = {"data.path": path, "data.width": 228, "data.min_change": 0}
+        bench.compare(
+            f"1080p H.264 at 5 frames a second, {name}",
+            "times real time",
+            {"stream": lambda it=settings: seconds / isolated(_reading_seconds, it)},
+            {"ffmpeg": lambda it=thinned: seconds / _ffmpeg(it)},
+        )
 
 
-def _time_use(bench: Bench, work: str, verb: str, run: Path, footage: Path) -> None:
-    task: Any = aso_ray.load_config(run / "config.yaml").task
-    size = (task.data.width, task.data.height) if verb == "embed" else None
-    images = []
+def idle_hour(bench: Bench) -> None:
+    """Three seconds of each minute move."""
+    clip = shlex.quote(str(_clips(bench.data / "ucf101-originals")[0]))
+    filters = "fps=10,trim=end=3,tpad=stop_mode=clone:stop=570,scale=640:360,noise=alls=4:allf=t"
+    path = _looped(bench, f"-i {clip} -vf {filters} -preset veryfast", 3600)
 
-    def arguments() -> list[Path]:
-        return [run, footage, bench.new_folder() / "out.parquet"] if size else [run]
+    def pace(settings: dict[str, Any]) -> float:
+        return 3600 / isolated(_reading_seconds, settings | {"data.path": path})
 
-    def through_api() -> float:
-        seconds, rendered = isolated(_timed_call, verb, *arguments())
-        images.append(rendered)
-        return 60 / seconds
-
-    def through_cli() -> float:
-        *places, out = arguments()
-        return 60 / command_seconds(verb, *([*places, "--out", out] if size else [out]))
-
-    frames = sum(map(_frame_count, _clips(footage)))
-    floors = {
-        "forward": lambda: 60 * isolated(forward, task) / images[-1],
-        "PyAV": lambda: 60 * isolated(decode, _clips(footage), size) / frames,
-    }
-    bench.compare(work, "calls/min", {"API": through_api, "CLI": through_cli}, floors)
+    alone = {"data.min_change": 0, "data.neighbours": 0}
+    ours, floor = {"`video`'s stream": partial(pace, {})}, {"decoding": partial(pace, alone)}
+    bench.compare("An hour of 640×360, 95% idle", "times real time", ours, floor)
 
 
-def _timed_call(verb: str, *arguments: Path) -> tuple[float, int]:
-    """The seconds that a call takes, and the images that it passes through the model."""
-    import torchvision  # noqa: F401  imports are left out of the API's time, and are in the CLI's
+def _looped(bench: Bench, encoding: str, seconds: int) -> Path:
+    piece, whole = (bench.new_folder() / "footage.mp4" for _ in range(2))
+    _ffmpeg(f"{encoding} -an -c:v libx264 {piece}")
+    _ffmpeg(f"-stream_loop -1 -i {piece} -t {seconds} -c copy {whole}")
+    return whole
 
-    function, render, images = getattr(aso_ray, verb), Renderer.render, []
 
-    def counted(renderer: Renderer, frames: Any, draws: Any) -> Any:
-        images.append(len(draws.top))
-        return render(renderer, frames, draws)
+def _ffmpeg(arguments: str) -> float:
+    began = time.perf_counter()
+    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *shlex.split(arguments)], check=True)
+    return time.perf_counter() - began
 
-    with patch.object(Renderer, "render", counted):
-        began = time.perf_counter()
-        function(*arguments)
-        return time.perf_counter() - began, sum(images)
+
+def _reading_seconds(settings: dict[str, Any]) -> float:
+    data = aso_ray.load_config("video", settings).task.data
+    began = time.perf_counter()
+    with closing(open_footage(data, find_dataset(data), 0)) as stream:
+        while len(stream.read(64)):
+            pass
+    return time.perf_counter() - began
 
 
 def _stream(folder: Path, size: tuple[int, int]) -> float:
@@ -120,17 +109,6 @@ def _clips(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.suffix in (".avi", ".mp4"))
 
 
-def _frame_count(path: Path) -> int:
-    with av.open(str(path)) as container:
-        return container.streams.video[0].frames
-
-
-def _repeated(source: Path, times: int, folder: Path) -> Path:
-    for copy in range(times):
-        shutil.copytree(source, folder / str(copy))
-    return folder
-
-
 def _enlarged(source: Path, folder: Path, clips: int = 6) -> Path:
     for path in _clips(source)[:clips]:
         with av.open(str(path)) as old, av.open(str(folder / f"{path.stem}.mp4"), "w") as new:
@@ -144,4 +122,4 @@ def _enlarged(source: Path, folder: Path, clips: int = 6) -> Path:
     return folder
 
 
-PARTS = {"decode": decoding, "embed": embedding_and_probing}
+PARTS = {"decode": decoding, "recording": long_recording, "idle": idle_hour}

@@ -1,10 +1,14 @@
 """Whole commands: how soon they start, and how they grow with the stream."""
 
+import os
 import subprocess
 import time
 from contextlib import suppress
 from functools import partial
+from unittest.mock import patch
 
+import numpy as np
+import pandas
 import psutil
 
 from benchmarks.bench import Bench
@@ -87,6 +91,40 @@ def _resident_bytes(pid: int) -> int:
     return total
 
 
+def first_run(bench: Bench) -> None:
+    """With an empty cache of kernels, as after an install."""
+
+    def seconds(*arguments: str) -> float:
+        with patch.dict(os.environ, NUMBA_CACHE_DIR=str(bench.new_folder())):
+            return command_seconds("run", "table", *arguments, "--out", bench.new_folder())
+
+    tables = f"data.path={bench.data}/tables"
+    for work, table in ("classes", "elec.csv"), ("a forecast", "walmart.csv.gz"):
+        target = ["data.target=Weekly_Sales"] * (work != "classes")
+        first = partial(seconds, f"{tables}/{table}", *target)
+        bench.compare(f"The first `run table`, {work}", "s", {"CLI": first})
+
+
+def categories(bench: Bench) -> None:
+    """Three columns of 90,000 categories each, all of which come."""
+    random, rows = np.random.default_rng(0), 450_000
+    codes = {name: random.permutation(rows) % 90_000 for name in "abc"}
+    frame = pandas.DataFrame({n: np.char.add(n, it.astype(str)) for n, it in codes.items()})
+    frame["label"] = np.where(codes["a"] % 2, "yes", "no")
+    frame.to_csv(path := bench.scratch / "categories.csv", index=False)
+    for name, budget in ("the defaults", "null"), ("a weight for each", 1_000_000):
+        settings = f"data.path={path}", f"data.feature_budget={budget}"
+        peak = partial(_peak_megabytes, bench, "run", "table", *settings)
+        bench.compare(f"270,000 categories, {name}", "MB", {"CLI": peak})
+
+
+def _peak_megabytes(bench: Bench, *arguments: str) -> float:
+    with _started(*arguments, "--out", bench.new_folder()) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss * 1024 / 1e6
+
+
 def markov(bench: Bench) -> None:
     for method, through in ("aso", INTERFACES), ("sgd", {"API": api}):
         settings = [f"method.name={method}", "max_samples=300000"]
@@ -100,4 +138,10 @@ def _started(*arguments: object) -> subprocess.Popen:
     return subprocess.Popen(command(*arguments), stdout=quiet, stderr=quiet)
 
 
-PARTS = {"start-up": start_up, "growth": growth, "markov": markov}
+PARTS = {
+    "start-up": start_up,
+    "first-run": first_run,
+    "growth": growth,
+    "categories": categories,
+    "markov": markov,
+}

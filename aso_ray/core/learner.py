@@ -28,6 +28,8 @@ class LearnerSetup(NamedTuple):
     """The learner finds the rate's scale, and the plans' gains are multiples of that."""
     average_steps: float = 0
     """The result is an average of the weights over at most so many steps; 0 for the last ones."""
+    contests: bool = True
+    """Candidates will be scored."""
 
 
 class Team(NamedTuple):

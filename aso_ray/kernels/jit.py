@@ -60,10 +60,20 @@ class _Cache(caching.FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            found = super().load_overload(sig, target_context)
         except (ImportError, AttributeError):  # another version has called it with its own types
             self.flush()
-            return None
+            found = None
+        if found is None:
+            _announce_compiling()
+        return found
+
+
+@cache
+def _announce_compiling() -> None:
+    log.info(
+        "Compiling kernels, which can take a minute. Later runs find them in %s", _cache_folder()
+    )
 
 
 @cache

@@ -41,6 +41,7 @@ class Lease:
 
     def __exit__(self, *_: object) -> None:
         self._ended.set()
+        self._renewing.join(RENEW_SECONDS)
         with suppress(Outage, OSError):  # it lapses by itself
             self._marker.unlink(wait=False)
 
@@ -54,18 +55,17 @@ class Lease:
     def _keep_renewing(self) -> None:
         while not self._lost and not self._ended.wait(RENEW_SECONDS):
             with suppress(Outage, InputError):
-                began = time.monotonic()
-                if not self._marker.exists():
-                    self._lost = not self._ended.is_set()
-                    return
-                self._marker.touch(wait=False)
-                # After a lapse, a claimant may have been just ahead of that.
-                self._lost = time.monotonic() - self._renewed > LAPSE_SECONDS and bool(
-                    self._others()
-                )
-                self._renewed = began
-                if self._ended.is_set():  # the last write may have overtaken the release
-                    self.__exit__()
+                self._renew()
+
+    def _renew(self) -> None:
+        if not self._marker.exists():
+            self._lost = True
+            return
+        began = time.monotonic()
+        self._marker.touch(wait=False)
+        if time.monotonic() - self._renewed > LAPSE_SECONDS:  # a claimant may have been just ahead
+            self._lost = bool(self._others())
+        self._renewed = began
 
     def _left_by_the_dead(self) -> dict[ObjectPath, int]:
         if first := self._others():

@@ -104,6 +104,7 @@ def learner_setup(config: Config, workload: Workload, method: Method) -> Learner
         bf16=config.task.precision == "bf16",
         auto_rate=method.setup.auto_rate,
         average_steps=method.average_steps if method.setup.averaged else 0,
+        contests=method.width > 1,
     )
 
 

@@ -20,7 +20,7 @@ MEGABITS = 1000, 200
 RESNET = "model.name=resnet18 model.head_output=512 augment.size=64 batch_size=64 evaluate.times=0"
 METHODS = {
     "aso": "method.window=2 optim.momentum=0.9 max_samples=320",
-    "aso_long": "optim.rate=0.03 optim.momentum=0.9 max_samples=1500",
+    "aso_long": "optim.rate=0.03 optim.momentum=0.9 max_samples=800",
 }
 
 
@@ -36,7 +36,6 @@ def main():
         for megabits in MEGABITS:
             for worker in cluster.nodes:
                 network.limit(worker, megabits)
-            print(cluster.head.aso_ray("check", "--address", cluster.address).stdout)
             for name, settings in METHODS.items():
                 out = RunFolder(Path(scratch, f"{name}-{megabits}"))
                 words = f"method.name={name} {RESNET} {settings}".split()
@@ -46,10 +45,10 @@ def main():
 
 
 def report(title, lines):
-    """The first line has no broadcast before it to wait for."""
-    steps = np.diff([line["step"] for line in lines])
+    """A line's time has the broadcast before it, but for the first two."""
+    steps = np.diff([line["step"] for line in lines[1:]])
     compute, exchange = (
-        np.average([line[f"time/{part}_ms"] for line in lines[1:]], weights=steps)
+        np.average([line[f"time/{part}_ms"] for line in lines[2:]], weights=steps)
         for part in ("compute", "exchange")
     )
     each = f"{compute + exchange:,.0f} ms a step, of which {compute:,.0f} computing"

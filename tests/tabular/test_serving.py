@@ -125,6 +125,19 @@ def test_labels_follow_by_id_and_a_bad_request_changes_nothing(tmp_path):
     assert counts == [605, 602, 2, 2]
 
 
+def test_requests_that_come_together_get_their_own_answers_and_refusals(tmp_path):
+    learn(tmp_path, claims(50), "data.id=claim")
+    rows = [{"claim": f"n{n}", "risk": "high" if n % 7 == 0 else n} for n in range(300)]
+    with serving(run := tmp_path / "run") as server, ThreadPoolExecutor(32) as pool:
+        answers = list(pool.map(lambda row: server.call("/predict", row), rows))
+    found = [
+        answer["claim"] if status == 200 else answer["error"][:6] for status, answer in answers
+    ]
+    assert found == ["row 1:" if row["risk"] == "high" else row["claim"] for row in rows]
+    journal = list(map(json.loads, (run / "requests.jsonl").read_text().splitlines()))
+    assert sum(map(len, journal)) == 257 > len(journal)
+
+
 def test_others_can_reach_it_only_with_a_token(tmp_path):
     learn(tmp_path, claims(50), "data.id=claim")
     result = command("serve", tmp_path / "run", "--host", "0.0.0.0")

@@ -10,7 +10,9 @@ from PIL import Image
 from aso_ray.core.errors import InputError
 from aso_ray.streams.video import decoding
 from aso_ray.streams.video.cache import FrameCache
-from aso_ray.streams.video.clip import Pick
+from aso_ray.streams.video.clip import Cursor, FrameFormat, Pick
+from aso_ray.streams.video.decoding import VideoFile
+from aso_ray.streams.video.packets import Track, thin
 from tests.support import frame_numbers, numbered_frames, write_video
 from tests.video.footage import B_FRAMES, NOISE, damage, dataset, open_stream, read_all
 
@@ -107,3 +109,28 @@ def test_a_url_in_a_manifest_is_refused_without_its_password(tmp_path):
         with pytest.raises(InputError, match=r"line 1: rtsp://127.0.0.1 is a URL") as raised:
             dataset(tmp_path / "list.txt", missing_ok)
         assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("ending", "fps"), [("mp4", 5), ("mkv", 7), ("ts", 2), ("avi", 5)])
+def test_frames_that_are_not_kept_may_go_undecoded_and_change_nothing(tmp_path, ending, fps):
+    scene = np.random.default_rng(0).integers(256, size=(12, 60, 3), dtype=np.uint8)
+    scene = scene.repeat(4, axis=0).repeat(4, axis=1)
+    path = write_video(tmp_path / f"a.{ending}", [scene[:, n : n + 64] for n in range(150)], "h264")
+    form = FrameFormat(64, 48, fps=fps)
+
+    def kept(hint):
+        with av.open(str(path)) as container:
+            track = Track(container, hint)
+            decoded = list(track.decode_whole(track.packets()))
+            pictures = [
+                (it.stamp, it.frame.to_ndarray().tobytes()) for it in thin(iter(decoded), form)
+            ]
+            return pictures, len(decoded), track.take_damage()
+
+    (exact, all_frames, _), (ours, fewer, damaged) = kept(None), kept(fps)
+    assert (ours, damaged, all_frames) == (exact, 0, 150)
+    assert fewer == 150 if ending == "avi" else fewer < 130
+    clip = VideoFile("a", form, None, path)
+    whole = np.concatenate(list(clip.chunks()))
+    rest = np.concatenate(list(clip.chunks(Cursor(7, int(whole["stamp"][6])))))
+    assert rest.tobytes() == whole[7:].tobytes()

@@ -1,4 +1,4 @@
-"""The HTTP side of `serve`, on a thread of its own. It hands each request to the run's thread."""
+"""The HTTP side of `serve`, on a thread of its own."""
 
 import asyncio
 import hmac
@@ -6,7 +6,6 @@ import ipaddress
 import json
 import logging
 import os
-import queue
 import socket
 import threading
 import time
@@ -19,14 +18,14 @@ from typing import Any
 import prometheus_client as prometheus
 from aiohttp import web
 
+from aso_ray.api.tables.run_calls import MOST_ROWS, RunCalls, Waiting
 from aso_ray.core.errors import InputError
-from aso_ray.streams.tables.requests import Request, UnknownId
+from aso_ray.streams.tables.requests import UnknownId
 
 log = logging.getLogger(__name__)
 
 TOKEN = "ASO_RAY_TOKEN"
-MOST_BYTES, MOST_ROWS, MOST_COLUMNS = 2**20, 1000, 1000
-Waiting = queue.Queue[Request | Callable[[], None]]
+MOST_BYTES, MOST_COLUMNS = 2**20, 1000
 Gauges = Callable[[], dict[str, float]]
 
 
@@ -66,7 +65,7 @@ def served(
     try:
         yield
     finally:
-        routes.stopped = True
+        routes.calls.stopped = True
         asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
@@ -75,8 +74,7 @@ def served(
 
 class Routes:
     def __init__(self, waiting: Waiting, gauges: Gauges, started: Future[None]) -> None:
-        self._waiting, self._gauges, self._started = waiting, gauges, started
-        self.stopped = False
+        self.calls, self._gauges, self._started = RunCalls(waiting), gauges, started
         self._token, self._registry = os.environ.get(TOKEN), prometheus.CollectorRegistry()
         own: dict[str, Any] = {"namespace": "aso_ray", "registry": self._registry}
         self._requests = prometheus.Counter("requests", "Requests", ["route", "status"], **own)
@@ -134,39 +132,28 @@ class Routes:
             )
         if len(set().union(*records)) > MOST_COLUMNS:
             raise Refusal(413, f"a request may have {MOST_COLUMNS:,} columns")
-        answers = await self._done(job := Request(records, labelled, Future()), job.answer)
+        answers = await self._answered(self.calls.learned(records, labelled))
         self._rows.labels(request.path).inc(len(records))
         return web.json_response(answers if isinstance(body, list) else answers[0])
 
     async def _health(self, request: web.Request) -> web.Response:
-        if not self._started.done() or self.stopped:
+        if not self._started.done() or self.calls.stopped:
             raise Refusal(503, "the model is not loaded")
         return web.json_response({"status": "ok"})
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        answer: Future[dict[str, float]] = Future()
-
-        def read() -> None:
-            if answer.set_running_or_notify_cancel():
-                answer.set_result(self._gauges())
-
-        for name, value in (await self._done(read, answer)).items():
+        for name, value in (await self._answered(self.calls.result(self._gauges))).items():
             self._model.labels(name).set(value)
         text = prometheus.generate_latest(self._registry)
         return web.Response(body=text, headers={"Content-Type": prometheus.CONTENT_TYPE_LATEST})
 
-    async def _done(self, job: Request | Callable[[], None], answer: Future[Any]) -> Any:
+    async def _answered(self, call: Awaitable[Any]) -> Any:
         try:
-            self._waiting.put_nowait(job)
-        except queue.Full:
+            return await call
+        except asyncio.QueueFull:
             raise Refusal(429, "too many requests are waiting") from None
-        result = asyncio.wrap_future(answer)
-        while not (result.done() or (self.stopped and not answer.done())):
-            await asyncio.wait([result], timeout=0.2)
-        if not result.done():
-            raise Refusal(503, "the server is stopping")
-        try:
-            return result.result()
+        except ConnectionAbortedError:
+            raise Refusal(503, "the server is stopping") from None
         except InputError as error:
             raise Refusal(404 if isinstance(error, UnknownId) else 400, str(error)) from None
         except OSError as error:

@@ -25,7 +25,6 @@ from aso_ray.streams.tables.rows import NO_ID, Origins, Rows
 from aso_ray.streams.tables.vocabulary import Vocabulary
 
 POLL_SECONDS = 0.05
-MOST_QUEUED = 256
 
 
 class UnknownId(InputError):
@@ -75,7 +74,7 @@ class RequestStream(ChunkedStream):
         self.vocabulary.extend(position["vocabulary"])
         self._take_back(self._reader.schema())
 
-        self.waiting: queue.Queue[Request | Callable[[], None]] = queue.Queue(MOST_QUEUED)
+        self.waiting: queue.Queue[Request | Callable[[], None]] = queue.Queue()
         """A function is called between two requests."""
         self.answer: Future[Any] | None = None
         """Of the request that is being read, unless that comes from the journal."""

@@ -143,7 +143,7 @@ class VideoFile(Clip):
             # FFmpeg reads a local file itself, without the interpreter's lock.
             source = f"file:{self.path}" if isinstance(self.path, Path) else self.path.open("rb")
             with av.open(source, "r") as container:
-                track = Track(container)
+                track = Track(container, self.format.fps if threaded else None)
                 if threaded:
                     codec = track.stream.codec_context
                     large = codec.width * codec.height >= THREADED_PIXELS

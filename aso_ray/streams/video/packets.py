@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -19,6 +20,7 @@ LARGEST_SOURCE_SIDE = 16_384
 WHOLE_SHARE = 0.8
 # The furthest that a codec moves a frame from its place, there and back.
 REORDER_FRAMES = 32
+PROGRESSIVE = 1  # of FFmpeg's field orders
 
 
 class Decoded(NamedTuple):
@@ -31,7 +33,8 @@ class Decoded(NamedTuple):
 class Track:
     """A container's video. A damaged packet costs its own frame, and is counted."""
 
-    def __init__(self, container: InputContainer) -> None:
+    def __init__(self, container: InputContainer, fps: float | None = None) -> None:
+        """With `fps`, it may leave out frames that `thin` would drop."""
         tracks = container.streams.video
         if not tracks:
             raise UnreadableClip("it has no video track")
@@ -55,6 +58,10 @@ class Track:
             codec.flags |= Flags.output_corrupt
         self._damaged = 0
         self.damaged_in_a_row = 0
+        # In other codecs, and in a frame's two fields, FFmpeg also skips pictures that are needed.
+        skippable = codec.name == "h264" and codec.field_order == PROGRESSIVE
+        self._fps = fps if skippable and not (self.raw or self._delay) else None
+        self._recent: deque[tuple[object, int]] = deque(maxlen=REORDER_FRAMES)
 
     def promised_seconds(self) -> float:
         """Its length by the header, or 0."""
@@ -130,6 +137,10 @@ class Track:
 
     def _frames(self, packets: Iterable[av.Packet | None]) -> Iterator[av.VideoFrame]:
         for packet in packets:
+            if self._fps:
+                # Only a frame that no other refers to is really skipped.
+                skip = packet is not None and self._follows_in_its_tick(packet, self._fps)
+                self.stream.codec_context.skip_frame = "NONREF" if skip else "DEFAULT"
             frames: Sequence[av.VideoFrame | None] = [None]
             with suppress(av.FFmpegError):
                 frames = self.stream.decode(packet)
@@ -141,6 +152,14 @@ class Track:
                 if packet is not None and packet.size:  # not just held back until the end
                     self.damaged_in_a_row = 0
                 yield frame
+
+    def _follows_in_its_tick(self, packet: av.Packet, fps: float) -> bool:
+        if (stamp := packet.pts) is None or packet.is_discard:
+            return False
+        tick = _tick(stamp * self._unit.numerator / self._unit.denominator, fps)
+        follows = any(other == tick and earlier < stamp for other, earlier in self._recent)
+        self._recent.append((tick, stamp))
+        return follows
 
 
 def thin(frames: Iterator[Decoded], frame_format: FrameFormat) -> Iterator[Decoded]:

@@ -38,7 +38,9 @@ class CompiledLearner(TableLearner):
 
     def warm_up(self) -> None:
         empty_batch = Updates.plain(np.empty((1, 0), np.int64), np.zeros(1, np.int64))
-        self.attempt(empty_batch, 0, None)
+        self.step(empty_batch, 0)
+        if self.setup.contests:
+            self.score(empty_batch, 0)
 
     def _bind(self, model: Any, run: Any, predict_all: Any) -> None:
         """Give the kernels their first argument, a tuple that has the fields of a NetworkModel."""
