@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint wheel-check gpu-check
+.PHONY: install demo test lint wheel-check hosts-check gpu-check
 
 install: $(VENV)/installed
 
@@ -15,10 +15,14 @@ demo: install
 	$(BIN)/aso-ray run demo
 
 test: install
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile \
+		--ignore=tests/hosts/test_across_hosts.py
 
 wheel-check: install
 	.ci/wheel $(BIN)/python
+
+hosts-check: install
+	$(BIN)/python -m pytest -m hosts tests/hosts
 
 gpu-check: install
 	$(BIN)/python -m pytest -m gpu tests/gpu

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# UNTESTED: this script has not run under Slurm.
+# It has run on one node without GPUs, under Slurm 22.05. Several nodes are untested.
 #
 #   sbatch jobs/slurm.sh video data.path=/data/footage --out /shared/runs/footage
 #

@@ -66,7 +66,7 @@ def test_a_jobs_config_is_readable_by_its_owner_alone():
 @pytest.mark.parametrize(
     ("url", "message"),
     [
-        ("ftp://server/run", "ftp://server is neither a path nor in object storage"),
+        ("ftp://server/run", "ftp://server is a URL, and not of object storage"),
         ("s3://name:hunter2@bucket/run", "may hold no credentials"),
         ("s3://name:hun/ter2@bucket/run", "may hold no credentials"),
         ("s3://bucket/run?region=x&secret_key=hunter2", "may hold no credentials"),

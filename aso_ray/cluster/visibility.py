@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -18,7 +18,7 @@ def on_every_node(work: Callable[[], T], with_gpus: bool = False) -> dict[str, T
     nodes = [node for node in ray.nodes() if node["Alive"]]
     # Ray hides the cards from a task that holds none, unless told not to.
     showing = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
-    fresh = {"runtime_env": showing, "max_calls": 1} if with_gpus else {}
+    fresh: dict[str, Any] = {"runtime_env": showing, "max_calls": 1} if with_gpus else {}
     task = ray.remote(num_cpus=0, **fresh)(lambda: work())
     calls = {
         node["NodeID"]: task.options(

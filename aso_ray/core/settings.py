@@ -99,7 +99,7 @@ def _any_path(value: Any) -> AnyPath:
     if stored := ObjectPath.parse(text := str(value)):
         return stored
     if URL.match(text):
-        raise ValueError(f"{without_secrets(text)} is neither a path nor in object storage")
+        raise ValueError(f"{without_secrets(text)} is a URL, and not of object storage")
     return Path(text).expanduser()
 
 

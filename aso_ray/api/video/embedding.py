@@ -21,9 +21,9 @@ def embed(run: str | Path, footage: str | Path, out: str | Path, overrides: Over
     `run` may be `timm/NAME`. Frames are sampled as in the run, unless `data.fps` or `data.stride`
     is overridden. Returns the number of rows.
     """
-    out, footage = out_path(out, ".parquet", ".csv"), any_path(footage, "footage")
+    out, place = out_path(out, ".parquet", ".csv"), any_path(footage, "footage")
     backbone = open_backbone(run, overrides)
-    blocks = backbone.embedded(backbone.finder.stills_or_footage(footage.absolute()))
+    blocks = backbone.embedded(backbone.finder.stills_or_footage(place.absolute()))
     with new_file(out) as file:
         return sum((_as_parquet if out.suffix == ".parquet" else _as_csv)(blocks, file))
 

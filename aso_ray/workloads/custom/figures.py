@@ -82,7 +82,7 @@ def measure(
 
 def heldout_means(shares: list[Totals]) -> dict[str, float]:
     names = dict.fromkeys(name for share in shares for name in share)
-    totals = {name: sum(share[name] for share in shares if name in share) for name in names}
+    totals: Totals = {name: sum(share[name] for share in shares if name in share) for name in names}
     return {HELDOUT + name: float(np.divide(*total)) for name, total in totals.items()}
 
 
