@@ -1,10 +1,12 @@
 """Whole commands: how soon they start, and how they grow with the stream."""
 
 import os
+import re
 import subprocess
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -119,10 +121,16 @@ def categories(bench: Bench) -> None:
 
 
 def _peak_megabytes(bench: Bench, *arguments: str) -> float:
-    with _started(*arguments, "--out", bench.new_folder()) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024 / 1e6
+    """By the kernel's own mark, since the peak may be brief."""
+    out, peak = bench.new_folder(), 0
+    with _started(*arguments, "--out", out) as process:
+        while found := re.search(
+            r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()
+        ):
+            peak = int(found[1])
+            time.sleep(POLL_SECONDS)
+    assert process.returncode == 0
+    return peak * 1024 / 1e6
 
 
 def markov(bench: Bench) -> None:

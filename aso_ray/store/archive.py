@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load, save
+from safetensors.numpy import load
 
 from aso_ray.core.errors import InputError, RunError
 from aso_ray.core.files import atomic_writer
@@ -26,9 +26,9 @@ class DamagedArchive(Exception):
 def write_archive(path: Path, arrays: Arrays, notes: dict[str, Any]) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     arrays[NOTES] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
-    header = {"format": str(FORMAT_VERSION), "crc32": _checksum(arrays, "")}
+    metadata = {"format": str(FORMAT_VERSION), "crc32": _checksum(arrays, "")}
     with atomic_writer(path) as file:
-        file.write(save(arrays, header))
+        file.writelines(_as_safetensors(arrays, metadata))
 
 
 def read_archive(path: AnyPath) -> tuple[Arrays, dict[str, Any]]:
@@ -51,9 +51,27 @@ def read_archive(path: AnyPath) -> tuple[Arrays, dict[str, Any]]:
     return arrays, json.loads(header.get("notes") or arrays.pop(NOTES).tobytes())
 
 
+def _as_safetensors(arrays: Arrays, metadata: dict[str, str]) -> list[Any]:
+    """The file in pieces, which are views. The library's `save` holds three copies of it all."""
+    header: dict[str, Any] = {"__metadata__": metadata}
+    pieces, offset = [], 0
+    for name, array in sorted(arrays.items(), key=lambda entry: -entry[1].itemsize):  # aligned
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        span = offset, (offset := offset + array.nbytes)
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": span}
+        pieces.append(_bytes_of(array))
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return [len(text).to_bytes(8, "little"), text, *pieces]
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
 def _checksum(arrays: Arrays, text: str) -> str:
     crc = zlib.crc32(text.encode())
     for name, array in sorted(arrays.items()):
         crc = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+        crc = zlib.crc32(_bytes_of(array), crc)
     return f"{crc:08x}"

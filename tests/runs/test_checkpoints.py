@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import aso_ray
 from aso_ray import InputError
@@ -138,3 +139,14 @@ def test_a_write_that_finds_no_room_leaves_the_last_checkpoint_whole(tmp_path):
     assert (result.returncode, "Traceback" in result.stderr) == (1, False)
     assert "the disk is full" in result.stderr
     assert untimed(aso_ray.resume(tmp_path / "b")) == untimed(summary)
+
+
+def test_an_archive_is_safetensors_for_every_kind_of_array(tmp_path):
+    kinds = "? u1 i1 i2 u4 i4 u8 i8 f2 f4 f8 c8"
+    arrays = {kind: np.arange(15).reshape(3, 5).astype(kind).T for kind in kinds.split()}
+    arrays |= {"scalar é": np.array(2.5), "empty": np.zeros((0, 3), np.float32)}
+    archive.write_archive(path := tmp_path / "a.safetensors", arrays, {"note": 1})
+    found = safetensors.numpy.load_file(path)
+    assert archive.read_archive(path)[1] == {"note": 1}
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(found[name], array, strict=True)
