@@ -61,6 +61,17 @@ def against_lightly(method: str, bench: Bench) -> None:
         )
 
 
+def other_backbones(bench: Bench) -> None:
+    """Shapes that nothing was tuned to."""
+    vit = "timm/vit_small_patch14_dinov2.lvd142m"
+    for case in Case("resnet18", 88, 32, 2), Case("resnet50", 64, 24, 2), Case(vit, 56, 24, 2):
+        settings = case.settings(bench.data / ORIGINALS, "aso")
+        task = aso_ray.load_config("ucf101", settings).task
+        peer = {"lightly, channels_last": partial(isolated, lightly_aso, task, WINDOW, True)}
+        ours = runs(bench, "ucf101", settings, {"API": api})
+        bench.compare(f"`aso`, {case}", "frames/s", ours, peer)
+
+
 def one_actor(bench: Bench) -> None:
     small = [f"data.path={bench.data / 'ucf101-9'}", "evaluate.times=0"]
     cases = [(f"`aso`, {SMALL}", "ucf101", SMALL.settings(bench.data / ORIGINALS, "aso"))]
@@ -90,6 +101,7 @@ def two_actors(bench: Bench) -> None:
 PARTS = {
     "aso": partial(against_lightly, "aso"),
     "sgd": partial(against_lightly, "sgd"),
+    "backbones": other_backbones,
     "ray": one_actor,
     "actors": two_actors,
 }

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import av
+import timm
 import torch
 import torchvision
 from lightly.loss import NTXentLoss
@@ -62,8 +63,8 @@ def lightly_aso(config: SslConfig, window: int, channels_last: bool) -> float:
 class _Learner:
     def __init__(self, config: SslConfig, channels_last: bool) -> None:
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
-        *backbone, classifier = torchvision.models.get_model(config.model.name).children()
-        sizes = classifier.in_features, config.model.head_hidden, config.model.head_output
+        backbone, features = _backbone(config.model.name, config.augment.size)
+        sizes = features, config.model.head_hidden, config.model.head_output
         self.model = nn.Sequential(*backbone, nn.Flatten(), SimCLRProjectionHead(*sizes))
         self.model.to(DEVICE, memory_format=self.layout)
         self.criterion = NTXentLoss(temperature=0.2)
@@ -89,6 +90,14 @@ class _Learner:
     def load(self, state: Any) -> None:
         self.model.load_state_dict(state[0])
         self.optimiser.load_state_dict(copy.deepcopy(state[1]))
+
+
+def _backbone(name: str, size: int) -> tuple[list[nn.Module], int]:
+    if name.startswith("timm/"):
+        vit = timm.create_model(name.removeprefix("timm/"), num_classes=0, img_size=size)
+        return [vit], vit.num_features
+    *layers, classifier = torchvision.models.get_model(name).children()
+    return layers, classifier.in_features
 
 
 class _Views(IterableDataset):

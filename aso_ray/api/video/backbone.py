@@ -62,8 +62,11 @@ def probe(run: str | Path, overrides: Overrides = ()) -> dict[str, float]:
     if not (dataset.heldout if has_loss else dataset.probe_test):
         keys = "data.probe_path=..." + (" or data.heldout_path=..." if has_loss else "")
         raise InputError(f"nothing to evaluate on: give {keys}")
-    results = Evaluation(backbone.task.evaluate, dataset).measure(Replica(backbone.learner))
-    return {name: value for name, value in results.items() if has_loss or name != "heldout_loss"}
+    if isinstance(backbone, Trained):
+        backbone.with_head = True
+    else:
+        dataset.heldout = []
+    return Evaluation(backbone.task.evaluate, dataset).measure(Replica(backbone.learner))
 
 
 class Backbone:
@@ -131,6 +134,9 @@ class Published(Backbone):
 class Trained(Backbone):
     """The model that the run kept, or its newest if it has not finished."""
 
+    with_head = False
+    """The objective's loss will be asked for."""
+
     def __init__(self, run: str | Path, overrides: Overrides) -> None:
         self._run = saved = SavedRun(run, "ssl", overrides)
         saved.require_same(saved.config, ("model.",))
@@ -147,7 +153,8 @@ class Trained(Backbone):
         learner = SslLearner(self.task, self._setup)
         learner.continue_from(state | section(state, BEST) if earlier else state)
         learner.load_teachers(state, TEACHER)
-        learner.calibrate(np.empty(0) if earlier else self._training_frames())
+        needed = not earlier and (self.with_head or learner.needs_calibration())
+        learner.calibrate(self._training_frames() if needed else np.empty(0))
         return learner
 
     def features(self, frames: np.ndarray) -> np.ndarray:

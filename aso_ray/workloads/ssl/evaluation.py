@@ -39,7 +39,7 @@ class Evaluation:
         self._probe_sides = [banks[name] for name in ("train", "test") if name in banks]
         self.hits = np.empty(0, bool)
         """Which test clips the probe got right in the last measurement."""
-        self._heldout = _mixed(banks["heldout"], HELDOUT_FRAMES)
+        self._heldout = _mixed(banks["heldout"], HELDOUT_FRAMES) if dataset.heldout else None
         self._calibration = (
             _mixed(banks["calibration"], CALIBRATION_FRAMES) if calibrate_on else None
         )
@@ -48,11 +48,13 @@ class Evaluation:
         """Without clips to calibrate on, the learners must have been calibrated."""
         if self._calibration is not None:
             cast(SslLearner, population.every).calibrate(self._calibration)
-        batches = np.array_split(self._heldout, max(len(self._heldout) // HELDOUT_BATCH, 1))
-        losses = population.deal(
-            SslLearner.heldout_loss, zip(batches, range(len(batches)), strict=True)
-        )
-        results = {"heldout_loss": float(np.mean(losses))}
+        results = {}
+        if self._heldout is not None:
+            batches = np.array_split(self._heldout, max(len(self._heldout) // HELDOUT_BATCH, 1))
+            keyed = ((batch, key) for key, batch in enumerate(batches))
+            results["heldout_loss"] = float(
+                np.mean(population.deal(SslLearner.heldout_loss, keyed))
+            )
         return results | self._probe(population) if self._probe_sides else results
 
     def _probe(self, population: Population) -> dict[str, float]:

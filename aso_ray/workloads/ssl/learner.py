@@ -167,6 +167,10 @@ class SslLearner(TorchLearner):
             if weights := section(state, name):
                 load_backbone(self._teachers[name].network, weights)
 
+    def needs_calibration(self) -> bool:
+        """For the backbone's features. A head may need it even so."""
+        return any(layer.training for layer in _norms(self.model.backbone))
+
     @torch.no_grad()
     def calibrate(self, frames: np.ndarray) -> None:
         """Set a copy aside for evaluation, with BatchNorm's statistics taken from `frames`: its

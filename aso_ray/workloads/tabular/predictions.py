@@ -16,6 +16,8 @@ from aso_ray.workloads.tabular.config import OutputsConfig
 from aso_ray.workloads.tabular.learner import Predictions
 
 CLASS_PREFIX, MOST_CLASS_COLUMNS = "probability_", 100
+# Arrow compiles it at each call, which would take a millisecond with a class as large as \pL.
+_MAYBE_AWKWARD = r'[,"\r\n]|^[\x00-/:-@\x85\pZ]'
 # Made once: Arrow takes longer to wrap a Python string than to join a row.
 _NOTHING, _COMMA, _NEWLINE, _POINT_ZERO = map(pa.scalar, ("", ",", "\n", ".0"))
 
@@ -143,7 +145,7 @@ def _as_csv(column: pa.Array) -> pa.Array:
         if (whole := (numbers == numbers.round()) & (np.abs(numbers) < 1e9)).any():
             return pc.if_else(whole, pc.binary_join_element_wise(text, _POINT_ZERO, _NOTHING), text)
     elif pa.types.is_string(column.type):
-        awkward = pc.match_substring_regex(text, r'[,"\r\n]|^[^\pL\pN]').fill_null(False)
+        awkward = pc.match_substring_regex(text, _MAYBE_AWKWARD).fill_null(False)
         if awkward.true_count:
             cells = [csv_lines([[it]])[:-1] for it in text.filter(awkward).to_pylist()]
             return pc.replace_with_mask(text, awkward, pa.array(cells, pa.string()))
