@@ -23,6 +23,8 @@ STORE_URL = re.compile(r"(?s)(s3|gs|gcs|abfss?|hdfs|viewfs):/+([^/?]+)/?(.*?)(\?
 CREDENTIALS = re.compile(r"(?is)\w+:/+[^/]*:(?!\d+/).*@.*|.*[?&]\w*(key|token|secret|sig)=.*")
 # Errors that waiting will not mend.
 REFUSED = re.compile(r"_DENIED|NO_SUCH_BUCKET|ACCESS_KEY|SIGNATURE|HTTP status 40[013]")
+# The object was deleted or replaced while it was being read.
+GONE = re.compile(r"NO_SUCH_KEY|HTTP status 41[26]")
 OUTAGE_SECONDS, RETRY_SECONDS = 600.0, 2.0
 READ_BYTES = 2**20
 
@@ -171,9 +173,9 @@ class ObjectPath:
                 answer = request(store, f"{root}{self.key}".rstrip("/"))
                 _answered.add(address)
                 return answer
-            except FileNotFoundError:
-                raise self._absent() from None
             except (OSError, ValueError) as error:
+                if isinstance(error, FileNotFoundError) or GONE.search(str(error)):
+                    raise self._absent() from None
                 if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 if address not in _answered or REFUSED.search(str(error)):
@@ -202,6 +204,7 @@ class _RangeReader(io.RawIOBase):
 
     def __init__(self, path: ObjectPath) -> None:
         self._path, self._position = path, 0
+        self.name = path.name  # FFmpeg tells some formats by it
         self._file = path._ask(lambda store, key: store.open_input_file(key))
 
     def readable(self) -> bool:

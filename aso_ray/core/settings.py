@@ -1,5 +1,6 @@
 """The base of every config section, and configs as dotted keys."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -94,9 +95,10 @@ def any_path(value: str | AnyPath, key: str) -> AnyPath:
 
 
 def _any_path(value: Any) -> AnyPath:
-    if not isinstance(value, str | AnyPath):
+    if not isinstance(value, str | os.PathLike | ObjectPath):
         raise ValueError(f"expected a path, not {value!r}")
-    if stored := ObjectPath.parse(text := str(value)):
+    text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if stored := ObjectPath.parse(text):
         return stored
     if URL.match(text):
         raise ValueError(f"{without_secrets(text)} is a URL, and not of object storage")

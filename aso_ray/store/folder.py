@@ -1,10 +1,11 @@
 """The layout of a run folder, and who may write to it."""
 
+import errno
 import json
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,21 +102,30 @@ def claim(folder: AnyPath) -> AbstractContextManager[Any]:
 def _created_and_locked(folder: Path) -> Iterator[None]:
     if in_ray_job() and "runtime_resources" in folder.absolute().parts:
         raise InputError(f"{folder}: Ray deletes a job's own folder. Give --out an absolute path")
-    lock = FileLock(folder / ".lock")
     made = [path for path in (folder, *folder.parents) if not path.exists()]
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            _lock(folder, held)
+        except Timeout:
+            raise InputError(f"{folder}: a live run is using this folder") from None
+        except OSError as error:
+            raise InputError(f"{folder}: cannot write here ({error.strerror})") from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # another run may have come to share a parent
+                if made and all(path.name.startswith(".lock") for path in folder.iterdir()):
+                    shutil.rmtree(folder)
+                    for parent in made[1:]:
+                        parent.rmdir()
+
+
+def _lock(folder: Path, held: ExitStack) -> None:
+    """Some shared disks have no `flock`. filelock's own stand-in would outlive a lost host."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"{folder}: a live run is using this folder") from None
+        held.enter_context(FileLock(folder / ".lock", blocking=False, fallback_to_soft=False))
     except OSError as error:
-        raise InputError(f"{folder}: cannot write here ({error.strerror})") from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # another run may have come to share a parent
-            if made and {path.name for path in folder.iterdir()} <= {".lock"}:
-                shutil.rmtree(folder)
-                for parent in made[1:]:
-                    parent.rmdir()
-        lock.release()
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        held.enter_context(Lease(folder))

@@ -105,6 +105,14 @@ def test_what_is_wrong_with_a_submission_is_said(cluster, tmp_path):
         )
 
 
+def test_check_says_which_path_will_not_do(cluster, tmp_path):
+    result = command("check", tmp_path, "/no/such/run", "--address", cluster.address)
+    assert result.returncode == 1, result.stderr
+    assert re.findall(r"FAULT +(\S+)", result.stdout) == ["/no/such/run"]
+    assert f"{tmp_path} can be read and written; 3 of 3 nodes see it" in result.stdout
+    assert "A broadcast among 2 actors" in result.stdout
+
+
 def test_a_job_names_the_package_that_the_cluster_lacks(tmp_path):
     bare = [sys.executable, "-S", "-m", "aso_ray.api.job_driver"]  # -S: no site-packages
     result = subprocess.run(bare, cwd=ROOT, capture_output=True, text=True)

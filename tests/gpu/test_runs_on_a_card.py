@@ -96,6 +96,12 @@ def test_a_card_without_kernels_is_explained(tmp_path):
     assert "cannot use this machine's GPU" in result.stderr
 
 
+def test_check_tries_the_card():
+    result = command("check")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert torch.cuda.get_device_name() in result.stdout and "GPU each" in result.stdout
+
+
 def nccl_ranks(folder, size):
     """What each rank prints. All are on the first card."""
     code = f"""

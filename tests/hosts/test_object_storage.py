@@ -155,6 +155,18 @@ def test_an_outage_that_lasts_leaves_the_run_on_its_machine(store, host, tmp_pat
     assert "Traceback" not in log.read_text()
 
 
+def test_an_object_that_is_deleted_while_it_is_read_is_no_outage(store, host, tmp_path):
+    code = """if True:
+        import pathlib, sys, pytest
+        from aso_ray.core.objects import ObjectPath
+        (path := ObjectPath.parse("s3://bucket/going")).upload(pathlib.Path(sys.argv[1]))
+        file = path.open()
+        path.unlink()
+        pytest.raises(FileNotFoundError, file.read)
+    """
+    host.python(code, write_table(tmp_path / "rows.csv", 5), timeout=60)
+
+
 def test_what_is_wrong_with_a_store_is_said(store, host):
     run = "run", "markov", *TINY_MARKOV, "--out"
     table = "run", "table", "data.path=s3://bucket/none", "--out", "s3://bucket/x"

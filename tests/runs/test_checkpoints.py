@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import resource
 import shutil
 import signal
@@ -9,7 +11,7 @@ import safetensors.numpy
 
 import aso_ray
 from aso_ray import InputError
-from aso_ray.store import archive
+from aso_ray.store import archive, lease
 from aso_ray.store.checkpoints import Checkpoint, CheckpointReader, CheckpointWriter, saved_states
 from aso_ray.store.folder import claim
 from tests.support import COMMAND, command, train, untimed, untimed_metrics, wait_for, write_table
@@ -150,3 +152,17 @@ def test_an_archive_is_safetensors_for_every_kind_of_array(tmp_path):
     assert archive.read_archive(path)[1] == {"note": 1}
     for name, array in arrays.items():
         np.testing.assert_array_equal(found[name], array, strict=True)
+
+
+def test_without_flock_a_live_run_is_told_from_one_whose_host_was_lost(tmp_path, monkeypatch):
+    def missing(*_):
+        raise OSError(errno.ENOSYS, "no flock")
+
+    monkeypatch.setattr(fcntl, "flock", missing)
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 2)
+    with claim(tmp_path), pytest.raises(InputError, match="a live run is using"):
+        train("markov", tmp_path)
+    (tmp_path / ".lock-of-a-lost-host").touch()
+    assert train("markov", tmp_path)["samples"] == 2000
+    assert not list(tmp_path.glob(".lock-*"))
