@@ -9,10 +9,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import embedding, frames, serving, table_speed, training, whole_runs
+from benchmarks import distillation, embedding, frames, serving, table_speed, training, whole_runs
 from benchmarks.bench import Bench, print_header
 
-PARTS = training.PARTS | frames.PARTS | embedding.PARTS
+PARTS = training.PARTS | distillation.PARTS | frames.PARTS | embedding.PARTS
 PARTS |= table_speed.PARTS | serving.PARTS | whole_runs.PARTS
 
 

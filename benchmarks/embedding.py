@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import aso_ray
-from aso_ray.api.video.backbone import Backbone
+from aso_ray.api.video.preprocessing import Preprocessing
 from aso_ray.core.machine import usable_cores
 from aso_ray.workloads.ssl.learner import SslLearner
 from benchmarks.bench import Bench, isolated
@@ -65,13 +65,13 @@ def _timed_call(verb: str, *arguments: Any) -> tuple[float, int]:
     def counting(owner: type, name: str) -> Any:
         real = getattr(owner, name)
 
-        def counted(self: Any, frames: Any, *rest: Any) -> Any:
-            counts.append(len(frames))
-            return real(self, frames, *rest)
+        def counted(*arguments: Any) -> Any:
+            counts.append(len(arguments[-1]))
+            return real(*arguments)
 
         return patch.object(owner, name, counted)
 
-    with counting(Backbone, "features"), counting(SslLearner, "features"):
+    with counting(Preprocessing, "features"), counting(SslLearner, "features"):
         began = time.perf_counter()
         function(*arguments)
         return time.perf_counter() - began, sum(counts)

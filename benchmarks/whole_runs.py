@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -93,6 +94,52 @@ def _resident_bytes(pid: int) -> int:
     return total
 
 
+def breadth(bench: Bench) -> None:
+    """Ten times as many of each, of the same size."""
+    random = np.random.default_rng(0)
+    clip = next((bench.data / "ucf101-9").rglob("*.avi"))
+    small = "data.width=56", "data.height=42", "augment.size=32", "model.name=small_cnn"
+    video = *small, "cluster.actors=0", "evaluate.times=0", "data.fps=5", "data.min_change=0"
+
+    def folder(clips: int) -> Path:
+        place = bench.new_folder()
+        for number in range(clips):
+            (place / f"{number}.avi").symlink_to(clip)
+        return place
+
+    def training(preset: str, *settings: str) -> Callable[[], float]:
+        return lambda: api(bench, preset, list(settings))["train_seconds"]
+
+    def series(count: int) -> Callable[[], float]:
+        days = np.arange(30).repeat(count)
+        frame = pandas.DataFrame({"day": np.datetime64("2024-01-01") + days})
+        frame["store"], frame["sales"] = np.tile(range(count), 30), random.gamma(2, 9, len(days))
+        frame.to_csv(path := bench.scratch / f"{count}.csv", index=False)
+        return training("table", f"data.path={path}", "data.key=store")
+
+    def cameras(count: int) -> Callable[[], float]:
+        paths = ",".join(str(folder(10)) for _ in range(count))
+        return training("video", f"data.path=[{paths}]", *video)
+
+    def embeddings(count: int) -> Callable[[], float]:
+        footage = folder(count)
+        return lambda: command_seconds(
+            "select", run, footage, "--out", bench.new_folder() / "a.csv"
+        )
+
+    command_seconds(
+        "run", "video", f"data.path={folder(10)}", *video, "--out", run := bench.new_folder()
+    )
+    for work, count, contender in [
+        ("folders, as cameras", 3, cameras),
+        ("files", 30, lambda count: training("video", f"data.path={folder(count)}", *video)),
+        ("series", 2000, series),
+        ("clips for `select`", 60, embeddings),
+    ]:
+        many, few = ({f"{it:,}": contender(it)} for it in (10 * count, count))
+        bench.compare(work, "s", many, few)
+
+
 def first_run(bench: Bench) -> None:
     """With an empty cache of kernels, as after an install."""
 
@@ -150,6 +197,7 @@ PARTS = {
     "start-up": start_up,
     "first-run": first_run,
     "growth": growth,
+    "breadth": breadth,
     "categories": categories,
     "markov": markov,
 }

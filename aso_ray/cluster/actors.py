@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any, cast
@@ -131,13 +132,14 @@ class ActorPopulation:
         # Not waited for: an actor takes its calls in order, and the driver has work of its own.
         self._later([actor.adopt.remote(winner) for actor in self._actors])
 
-    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> list[T]:
-        sent: list[Later[list[T]]] = []
+    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+        sent: deque[Later[list[T]]] = deque()
         for actor, arguments in zip(cycle(self._actors), calls):
             sent.append(self._later([actor.apply.remote(work, *arguments)]))
-            if len(sent) > (ahead := CALLS_AHEAD * len(self._actors)):
-                sent[-1 - ahead]()  # or all the arguments would be in memory at once
-        return [later()[0] for later in sent]
+            if len(sent) > CALLS_AHEAD * len(self._actors):
+                yield from sent.popleft()()
+        for later in sent:
+            yield from later()
 
     def could_grow(self) -> bool:
         return bool(self._room_again and ray.wait(self._room_again, timeout=0)[0])

@@ -13,15 +13,17 @@ from aso_ray.cluster.layout import (
     describe_nodes,
     no_room,
 )
-from aso_ray.core.errors import InputError
-from aso_ray.core.learner import LearnerSetup
+from aso_ray.core.errors import InputError, RunError
+from aso_ray.core.learner import Learner, LearnerSetup
 from aso_ray.core.machine import freed_memory_returned, require_memory, usable_cores
-from aso_ray.core.population import Population, Replica
+from aso_ray.core.population import Population, Replica, ReplicaLost
+from aso_ray.core.rules import Rule
 from aso_ray.methods.base import Method
 from aso_ray.workloads.base import Workload
 
 log = logging.getLogger(__name__)
 
+A_YEAR = 3e7
 # Builds fresh replicas. Its argument says that they replace lost ones, and so may be fewer.
 Spawn = Callable[[bool], AbstractContextManager[Population]]
 # How many replicas there will be, and what builds them.
@@ -40,6 +42,28 @@ def place(
         placed = _on_ray(config, workload, setup, method_on)
     with freed_memory_returned(), placed as result:
         yield result
+
+
+@contextmanager
+def side_by_side(
+    config: ClusterConfig, factory: Callable[[LearnerSetup], Learner], most: int
+) -> Iterator[tuple[int, Population]]:
+    """Up to so many actors, for work that is only dealt out. A call may take any time."""
+    from aso_ray.cluster.actors import ActorPopulation
+    from aso_ray.cluster.startup import connect, live_nodes
+
+    patient = config.model_copy(update={"hang_seconds": A_YEAR})
+    with connect(config.address), closing(ActorPopulation(patient)) as population:
+        nodes = live_nodes()
+        cores = int(sum(node.cpus for node in nodes))
+        layout = choose_layout(config, nodes, max(min(most, cores), 1), uses_gpu=True)
+        log.info("Ray has %s. Using %s", describe_nodes(nodes), layout)
+        try:
+            setup = LearnerSetup(Rule(0), 0, layout.device, layout.threads)
+            population.start(layout, factory, setup, accept_fewer=False)
+            yield layout.actors, population
+        except ReplicaLost as lost:
+            raise RunError(f"{lost}. Give the command again") from lost
 
 
 def saved_run_layout(config: ClusterConfig, uses_gpu: bool) -> Layout:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -55,7 +55,7 @@ class Population(Protocol):
     def adopt(self, winner: int | None) -> None:
         """Keep the best candidate's state, or with None go back to the start."""
 
-    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> list[T]:
+    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
         """`work(learner, *arguments)` for each of the calls, on one replica after another and side
         by side. It must change nothing that a step reads."""
 
@@ -130,8 +130,8 @@ class Replica:
             snapshot = self._start if winner is None else self._best
             snapshot.restore(self.learner.stepped_state())
 
-    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> list[T]:
-        return [work(self.learner, *arguments) for arguments in calls]
+    def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+        return (work(self.learner, *arguments) for arguments in calls)
 
     def could_grow(self) -> bool:
         return False

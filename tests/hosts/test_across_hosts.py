@@ -41,6 +41,16 @@ def test_check_goes_through_the_jobs_api_with_its_token(network, cluster, data):
     assert 1 <= int(re.search(r"among 2 actors .*: (\d+) MB/s", result.stdout)[1]) <= 10
 
 
+def test_embed_refuses_actors_that_cannot_see_the_footage(cluster, data):
+    train("demo", run := data / "run", "max_samples=80")
+    for name in "ab":
+        write_video(data / "clips" / f"{name}.mp4", numbered_frames(5))
+    spread = f"cluster.address={cluster.address}", "--out", data / "features.csv"
+    result = cluster.head.aso_ray("embed", run, data / "clips", *spread)
+    assert (result.returncode, "not every actor sees a.mp4" in result.stderr) == (2, True)
+    assert not (data / "features.csv").exists()
+
+
 def test_a_run_outlives_a_cut_link_and_a_lost_host_and_takes_a_new_one(cluster, data):
     settings = [*tiny_run("ssl", data, 200), *METHODS["aso_long"]]
     expected = undisturbed(settings, data / "undisturbed")

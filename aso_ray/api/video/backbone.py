@@ -2,16 +2,15 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import nn
 
+from aso_ray.api.video.features import Embedded, Features, embedded, embedded_on
 from aso_ray.api.video.preprocessing import Preprocessing
+from aso_ray.cluster.layout import ClusterConfig
 from aso_ray.cluster.placement import saved_run_layout
 from aso_ray.config import Config, load_config
 from aso_ray.config.sources import Overrides, parse_overrides
@@ -22,7 +21,6 @@ from aso_ray.core.rules import Rule
 from aso_ray.streams.video.clip import Clip, FrameFormat
 from aso_ray.streams.video.dataset import find_dataset
 from aso_ray.streams.video.listing import ClipFinder
-from aso_ray.streams.video.stream import FrameStream
 from aso_ray.training.saved import SavedRun
 from aso_ray.workloads.ssl.config import AdaptConfig, SslConfig
 from aso_ray.workloads.ssl.evaluation import CALIBRATION_FRAMES, Evaluation, calibration_frames
@@ -31,20 +29,6 @@ from aso_ray.workloads.ssl.models import is_timm
 from aso_ray.workloads.ssl.weights import first_weights, section
 
 log = logging.getLogger(__name__)
-
-# Frames are embedded so many bytes at a time, and pass through the network in so many pixels.
-BLOCK_BYTES, BATCH_PIXELS = 2**25, 2**20
-
-
-class Embedded(NamedTuple):
-    """Consecutive frames."""
-
-    sources: list[str]
-    numbers: list[int]
-    """Each one's place among the kept frames of its source."""
-    records: np.ndarray
-    """Of `FrameFormat.dtype`."""
-    features: np.ndarray
 
 
 def open_backbone(model: str | Path, overrides: Overrides = ()) -> "Backbone":
@@ -70,8 +54,9 @@ def probe(run: str | Path, overrides: Overrides = ()) -> dict[str, float]:
 
 
 class Backbone:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, overrides: Overrides) -> None:
         assert isinstance(config.task, SslConfig)
+        self.cluster = _asked_cluster(config.training.cluster, overrides)
         self.task = config.task.model_copy(update={"adapt": AdaptConfig()})
         # These calls leave nothing behind, and a sweep's cache went when the sweep ended.
         self.data = self.task.data.model_copy(update={"cache": None})
@@ -93,24 +78,30 @@ class Backbone:
         """Its clips give the frames that `features` takes."""
         return ClipFinder(self._frame_format())
 
-    def features(self, frames: np.ndarray) -> np.ndarray:
-        learner, prepare = self.learner, self.preprocessing
-        with torch.inference_mode(), learner.autocast():
-            batches = learner.to_device(frames).split(-(-BATCH_PIXELS // prepare.size**2))
-            outputs = [self.network(prepare.normalised(batch)) for batch in batches]
-        return torch.cat(outputs).float().cpu().numpy()
+    @property
+    def features(self) -> Features:
+        return self.preprocessing.features
 
     def embedded(self, clips: Sequence[Clip]) -> Iterator[Embedded]:
-        count, empty = -(-BLOCK_BYTES // clips[0].format.dtype.itemsize), True
-        with closing(FrameStream(clips, {})) as stream:
-            for sources, numbers, records in stream.located(count):
-                features, empty = self.features(np.ascontiguousarray(records["pixels"])), False
-                yield Embedded(sources, numbers, records, features)
+        through = partial(embedded_on, self.cluster) if self.cluster and clips[1:] else embedded
+        empty = True
+        for block in through(self.learner, self.features, clips):
+            empty = False
+            yield block
         if empty:
             raise InputError(f"no frame is readable, not even of {clips[0].name}")
 
     def _frame_format(self) -> FrameFormat:
         return self.preprocessing.frame_format(self.data.frame_format)
+
+
+def _asked_cluster(merged: ClusterConfig, overrides: Overrides) -> ClusterConfig | None:
+    """Only the call can ask for actors. Where the run was trained says nothing of now."""
+    given = {key.removeprefix("cluster.") for key in parse_overrides(overrides)}
+    cluster = ClusterConfig(**merged.model_dump(include=given))
+    if merged.gpus_per_actor == 0:
+        cluster = cluster.model_copy(update={"gpus_per_actor": 0})
+    return cluster if given & {"actors", "address"} and cluster.actors != 0 else None
 
 
 class Published(Backbone):
@@ -120,7 +111,7 @@ class Published(Backbone):
     def __init__(self, name: str, overrides: Overrides) -> None:
         given, own = parse_overrides(overrides), Preprocessing.own(name)
         settings = {"model.name": name, "augment.size": own.size, "data.path": "."}
-        super().__init__(load_config("video", settings | given))
+        super().__init__(load_config("video", settings | given), given)
         if "augment.size" not in given:
             self.preprocessing = own
 
@@ -140,7 +131,7 @@ class Trained(Backbone):
     def __init__(self, run: str | Path, overrides: Overrides) -> None:
         self._run = saved = SavedRun(run, "ssl", overrides)
         saved.require_same(saved.config, ("model.",))
-        super().__init__(saved.config)
+        super().__init__(saved.config, overrides)
         self._state = saved.checkpoint.parts["learner"]
         # Version 0.1 embedded frames at their stored size. Its checkpoints still do, so that new
         # embeddings can be compared with those that are kept.
@@ -157,8 +148,9 @@ class Trained(Backbone):
         learner.calibrate(self._training_frames() if needed else np.empty(0))
         return learner
 
-    def features(self, frames: np.ndarray) -> np.ndarray:
-        return self.learner.features(frames) if self._as_stored else super().features(frames)
+    @property
+    def features(self) -> Features:
+        return SslLearner.features if self._as_stored else super().features
 
     def _frame_format(self) -> FrameFormat:
         return self.data.frame_format if self._as_stored else super()._frame_format()

@@ -88,7 +88,7 @@ def _segments(
     frames = (
         frame
         for block in backbone.embedded(clips)
-        for frame in zip(block.sources, block.records["seconds"], block.features, strict=True)
+        for frame in zip(block.sources, block.seconds, block.features, strict=True)
     )
 
     def segment_of(frame: tuple[str, float, np.ndarray]) -> tuple[str, float]:

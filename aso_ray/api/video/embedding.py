@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from aso_ray.api.video.backbone import Embedded, open_backbone
+from aso_ray.api.video.backbone import open_backbone
+from aso_ray.api.video.features import Embedded
 from aso_ray.config.sources import Overrides
 from aso_ray.core.files import csv_lines, new_file, out_path
 from aso_ray.core.settings import any_path
@@ -38,18 +39,18 @@ def _as_parquet(blocks: Iterator[Embedded], file: BinaryIO) -> Iterator[int]:
 
 
 def _table(block: Embedded) -> pa.Table:
-    sources, numbers, records, features = block
+    sources, numbers, _, seconds, features = block
     vectors = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
-    times = pa.array(records["seconds"].copy(), from_pandas=True)  # an image has no time
+    times = pa.array(seconds, from_pandas=True)  # an image has no time
     return pa.table({"source": sources, "frame": numbers, "seconds": times, "features": vectors})
 
 
 def _as_csv(blocks: Iterator[Embedded], file: BinaryIO) -> Iterator[int]:
-    for sources, numbers, records, features in blocks:
+    for sources, numbers, _, seconds, features in blocks:
         if not file.tell():
             header = ["source", "frame", "seconds", *(f"f{n}" for n in range(features.shape[1]))]
             file.write(csv_lines([header]))
-        columns = sources, numbers, map(time_cell, records["seconds"]), features
+        columns = sources, numbers, map(time_cell, seconds), features
         rows = ([*place, *map(str, vector)] for *place, vector in zip(*columns, strict=True))
         file.write(csv_lines(rows))
         yield len(features)

@@ -10,7 +10,10 @@ from torch.nn import functional
 from aso_ray.streams.video.clip import FrameFormat
 from aso_ray.workloads.ssl import timm_models
 from aso_ray.workloads.ssl.augment import Colours
+from aso_ray.workloads.ssl.learner import SslLearner
 from aso_ray.workloads.ssl.models import colours, own_size
+
+BATCH_PIXELS = 2**20
 
 
 class Preprocessing(NamedTuple):
@@ -56,6 +59,12 @@ class Preprocessing(NamedTuple):
         )
         top, left = round((rows - size) / 2), round((columns - size) / 2)
         return scaled[0, :, top : top + size, left : left + size].permute(1, 2, 0).numpy()
+
+    def features(self, learner: SslLearner, squares: np.ndarray) -> np.ndarray:
+        with torch.inference_mode(), learner.autocast():
+            batches = learner.to_device(squares).split(-(-BATCH_PIXELS // self.size**2))
+            outputs = [learner.calibrated.backbone(self.normalised(batch)) for batch in batches]
+        return torch.cat(outputs).float().cpu().numpy()
 
     def normalised(self, squares: Tensor) -> Tensor:
         mean, std = torch.tensor(self.colours, device=squares.device)

@@ -91,9 +91,8 @@ def select(
 
 def _embedded(backbone: Backbone, clips: list[Clip]) -> Frames:
     places, blocks = {clip.name: place for place, clip in enumerate(clips)}, []
-    for sources, numbers, records, features in backbone.embedded(clips):
-        times = records["seconds"].copy(), records["stamp"].copy()
-        blocks.append(([places[name] for name in sources], numbers, *times, features))
+    for sources, numbers, stamps, seconds, features in backbone.embedded(clips):
+        blocks.append(([places[name] for name in sources], numbers, seconds, stamps, features))
     return Frames(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
@@ -101,7 +100,7 @@ def _query(backbone: Backbone, path: AnyPath, at: float) -> np.ndarray:
     if not path.is_file():
         raise InputError(f"--like: {path} is not an image or a video")
     for block in backbone.embedded(backbone.finder.footage(path.absolute(), "--like")):
-        if len(later := np.flatnonzero(~(block.records["seconds"] < at - 1e-6))):
+        if len(later := np.flatnonzero(~(block.seconds < at - 1e-6))):
             return block.features[later[:1]]
     raise InputError(f"--at: {path} has no frame as late as {at:g} s")
 

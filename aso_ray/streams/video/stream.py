@@ -24,6 +24,10 @@ CHUNKS_AHEAD = 4
 MOST_THREADS = 16
 
 
+class NoneReadable(InputError):
+    """Of the clips that a stream was given."""
+
+
 class FrameStream(ChunkedStream):
     """Hands out uint8 frames of shape (height, width, 3). An unreadable clip is skipped."""
 
@@ -46,7 +50,7 @@ class FrameStream(ChunkedStream):
         self.length = sum(self._counts)
         if len(self._skipped) == len(clips) and not self.live:
             name, problem = clips[0].name, self._skipped[clips[0].name]
-            raise InputError(f"data.path: no video is readable. {name}: {problem}")
+            raise NoneReadable(f"data.path: no video is readable. {name}: {problem}")
 
     def read(self, count: int) -> np.ndarray:
         return np.concatenate([piece["pixels"] for piece in (self._empty, *self.pieces(count))])

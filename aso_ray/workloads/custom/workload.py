@@ -134,7 +134,7 @@ class CustomWorkload(Workload):
     def evaluate(self, population: Population) -> dict[str, float]:
         starts = range(0, len(self._heldout), BATCHES_IN_A_SHARE)
         shares = ((self._heldout[it : it + BATCHES_IN_A_SHARE], it) for it in starts)
-        results = heldout_means(population.deal(CustomLearner.evaluate, shares))
+        results = heldout_means(list(population.deal(CustomLearner.evaluate, shares)))
         learner = cast(CustomLearner, population.first)
         # Named here, since a run may get its held-out samples only when it is resumed.
         return results | (_as_untrained(results) if learner.is_untrained() else {})

@@ -52,9 +52,8 @@ class Evaluation:
         if self._heldout is not None:
             batches = np.array_split(self._heldout, max(len(self._heldout) // HELDOUT_BATCH, 1))
             keyed = ((batch, key) for key, batch in enumerate(batches))
-            results["heldout_loss"] = float(
-                np.mean(population.deal(SslLearner.heldout_loss, keyed))
-            )
+            losses = list(population.deal(SslLearner.heldout_loss, keyed))
+            results["heldout_loss"] = float(np.mean(losses))
         return results | self._probe(population) if self._probe_sides else results
 
     def _probe(self, population: Population) -> dict[str, float]:
@@ -105,5 +104,5 @@ def _clip_features(bank: FrameBank, population: Population) -> np.ndarray:
     """Each clip's mean over its frames."""
     starts = range(0, len(bank.frames), SHIPMENT_FRAMES)
     shipments = ((np.array(bank.frames[it : it + SHIPMENT_FRAMES]),) for it in starts)
-    features = np.concatenate(population.deal(SslLearner.features, shipments))
+    features = np.concatenate(list(population.deal(SslLearner.features, shipments)))
     return features.reshape(len(bank.clips), -1, features.shape[1]).mean(axis=1)
