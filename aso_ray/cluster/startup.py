@@ -24,7 +24,7 @@ from ray.exceptions import AuthenticationError
 
 from aso_ray.cluster.layout import Node
 from aso_ray.core.errors import InputError
-from aso_ray.core.machine import in_ray_job, usable_cores
+from aso_ray.core.machine import in_ray_job, usable_cores, user_cache
 
 # Nothing large goes through the object store; Ray's default would claim 30% of memory.
 OBJECT_STORE_BYTES = 2**30
@@ -51,6 +51,7 @@ def kept_private(scratch: Path) -> Iterator[None]:
     variables = {
         "HOME": str(scratch),
         "PYTHONUSERBASE": site.getuserbase(),  # where `pip --user` installs, under the real HOME
+        "XDG_CACHE_HOME": str(user_cache().expanduser().parent),  # kernels and models, likewise
         "RAY_TMPDIR": str(scratch),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -70,6 +70,7 @@ def test_a_table_job_takes_awkward_text_and_ships_no_data(cluster, tmp_path):
     assert "Using 2 actors" in result.stdout
     assert RunFolder(tmp_path / "the $run").read_summary()["samples"] == 400
     assert not list(Path(cluster.folder).rglob("my 'rows'*"))
+    assert not list(Path(cluster.folder).rglob("*.nbc")), "kernels must outlast the cluster"
 
 
 def test_a_sweep_goes_through_the_jobs_api(cluster, tmp_path):
