@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,8 +23,6 @@ STORE_URL = re.compile(r"(?s)(s3|gs|gcs|abfss?|hdfs|viewfs):/+([^/?]+)/?(.*?)(\?
 CREDENTIALS = re.compile(r"(?is)\w+:/+[^/]*:(?!\d+/).*@.*|.*[?&]\w*(key|token|secret|sig)=.*")
 # Errors that waiting will not mend.
 REFUSED = re.compile(r"_DENIED|NO_SUCH_BUCKET|ACCESS_KEY|SIGNATURE|HTTP status 40[013]")
-# The object was deleted or replaced while it was being read.
-GONE = re.compile(r"NO_SUCH_KEY|HTTP status 41[26]")
 OUTAGE_SECONDS, RETRY_SECONDS = 600.0, 2.0
 READ_BYTES = 2**20
 
@@ -174,7 +172,7 @@ class ObjectPath:
                 _answered.add(address)
                 return answer
             except (OSError, ValueError) as error:
-                if isinstance(error, FileNotFoundError) or GONE.search(str(error)):
+                if isinstance(error, FileNotFoundError):
                     raise self._absent() from None
                 if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                     raise
@@ -219,7 +217,16 @@ class _RangeReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if (count := min(len(buffer), self._file.size() - self._position)) <= 0:
             return 0
-        data = self._path._ask(lambda *_: self._file.read_at(count, self._position))
+        data = self._path._ask(partial(self._fetch, count))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+    def _fetch(self, count: int, store: Any, key: str) -> bytes:
+        try:
+            return self._file.read_at(count, self._position)
+        except OSError:
+            # The error's text does not tell an outage from an object that was deleted or replaced.
+            if store.get_file_info(key).size != self._file.size():
+                raise FileNotFoundError from None
+            raise

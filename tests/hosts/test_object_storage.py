@@ -1,6 +1,7 @@
 """Runs whose data and folder are in a real S3 server, on one host's loopback."""
 
 import gzip
+import re
 import signal
 import sys
 import time
@@ -97,17 +98,17 @@ def test_footage_and_labels_are_read_through_an_outage(store, host, tmp_path):
 
     def settings(root):
         paths = f"data.path={root}/footage", f"data.probe_path={root}/labelled"
-        own = "data.generated=null", "evaluate.times=1", "checkpoint.every_steps=10"
+        own = "data.generated=null", "evaluate.times=1", "checkpoint.every_steps=5"
         return [*TINY_SSL, *IN_PROCESS, *paths, *own]
 
     log, out = tmp_path / "log", ("--out", "s3://bucket/video")
     run = host.start(*COMMAND, "run", "demo", *settings("s3://bucket/data"), *out, log=log)
     wait_for(lambda: has_checkpoint(store, "video"))
     store.stop()
-    wait_for(lambda: "Waiting up to 600 s" in log.read_text())
+    wait_for(lambda: "with the checkpoint only on this machine" in log.read_text())
+    wait_for(lambda: re.search("Waiting up to 600 s.*footage", log.read_text()))
     store.start()
     assert run.wait(300) == 0, log.read_text()
-    assert "with the checkpoint only on this machine" in log.read_text()
     train("demo", tmp_path / "whole", *settings(data))
     assert outcome(fetched(store, "video", tmp_path / "run")) == outcome(tmp_path / "whole")
 
