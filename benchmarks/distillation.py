@@ -22,14 +22,16 @@ PROBE = [f"augment.size={SIZE}", "evaluate.clip_frames=2", "evaluate.times=1"]
 def to_the_same_accuracy(bench: Bench) -> None:
     """One round, since each takes minutes. Neither clock counts the probes."""
     settings = [f"data.path={bench.data / 'ucf101-9'}", *FRAMES, *PROBE]
-    summary = api(bench, "video", [*settings, "loss.name=distil", "evaluate.keep_best=false"])
+    ours = [*settings, "loss.name=distil", "evaluate.keep_best=false"]
 
     def show(name: str, seconds: float, figures: dict[str, float], prefix: str = "") -> None:
         probe, knn = (figures[f"{prefix}{it}_accuracy"] for it in ("probe", "knn"))
         print_row("Distillation", name, f"{seconds:.0f} s", f"probe {probe:.1%}, kNN {knn:.1%}")
 
+    for precision in "bf16", "float32":
+        summary = api(bench, "video", [*ours, f"precision={precision}"])
+        show(f"`video`, {precision}", summary["train_seconds"], summary)
     show("the start", 0, summary, "untrained_")
-    show("`video`", summary["train_seconds"], summary)
     for epochs in EPOCHS:
         folder = bench.new_folder()
         seconds = isolated(lightly_train_seconds, settings, epochs, folder)

@@ -62,14 +62,17 @@ def against_lightly(method: str, bench: Bench) -> None:
 
 
 def other_backbones(bench: Bench) -> None:
-    """Shapes that nothing was tuned to."""
+    """Shapes that nothing was tuned to. lightly has channels_last, and bf16 is autocast."""
     vit = "timm/vit_small_patch14_dinov2.lvd142m"
     for case in Case("resnet18", 88, 32, 2), Case("resnet50", 64, 24, 2), Case(vit, 56, 24, 2):
         settings = case.settings(bench.data / ORIGINALS, "aso")
-        task = aso_ray.load_config("ucf101", settings).task
-        peer = {"lightly, channels_last": partial(isolated, lightly_aso, task, WINDOW, True)}
-        ours = runs(bench, "ucf101", settings, {"API": api})
-        bench.compare(f"`aso`, {case}", "frames/s", ours, peer)
+        ours, peers = {}, {}
+        for precision in "float32", "bf16":
+            own = [*settings, f"precision={precision}"]
+            task = aso_ray.load_config("ucf101", own).task
+            ours[precision] = runs(bench, "ucf101", own)["API"]
+            peers[f"lightly, {precision}"] = partial(isolated, lightly_aso, task, WINDOW, True)
+        bench.compare(f"`aso`, {case}", "frames/s", ours, peers)
 
 
 def one_actor(bench: Bench) -> None:

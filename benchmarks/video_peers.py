@@ -62,6 +62,7 @@ def lightly_aso(config: SslConfig, window: int, channels_last: bool) -> float:
 
 class _Learner:
     def __init__(self, config: SslConfig, channels_last: bool) -> None:
+        self.bf16 = config.precision == "bf16"
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         backbone, features = _backbone(config.model.name, config.augment.size)
         sizes = features, config.model.head_hidden, config.model.head_output
@@ -77,7 +78,8 @@ class _Learner:
         return [view.to(DEVICE, memory_format=self.layout) for view in views]
 
     def loss(self, views: list[Tensor]) -> Tensor:
-        return self.criterion(*map(self.model, views))
+        with torch.autocast(DEVICE, torch.bfloat16, self.bf16):
+            return self.criterion(*map(self.model, views))
 
     def step(self, views: list[Tensor]) -> None:
         self.loss(views).backward()

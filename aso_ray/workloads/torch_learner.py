@@ -15,7 +15,7 @@ from aso_ray.core.learner import Learner, LearnerSetup, Team
 from aso_ray.core.plan import Arrays, Floats, Ints, Updates
 from aso_ray.core.rules import TOTALS, descend
 from aso_ray.workloads.auto_rate import JUDGE_LEAN, SECOND_DECAY, AutoRate
-from aso_ray.workloads.torch_state import seeded, torch_settings, usable_device
+from aso_ray.workloads.torch_state import computes_in_bf16, seeded, torch_settings, usable_device
 from aso_ray.workloads.weight_average import WeightAverage
 
 # Each tensor starts on a cache line, as it would in memory of its own.
@@ -34,7 +34,7 @@ class TorchLearner(Learner):
         self.device = usable_device(setup.device)
         self.model, self.rule, self.threads = model, setup.rule, setup.threads
         on_gpu = self.device.type == "cuda"
-        self._bf16 = setup.bf16 and on_gpu and torch.cuda.is_bf16_supported(False)
+        self._bf16 = setup.bf16 and computes_in_bf16(self.device)
 
         self._trained: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
         self.weights = _gather(self._trained, training_dtype(model), self.device)

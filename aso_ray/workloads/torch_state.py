@@ -62,6 +62,13 @@ def usable_device(name: str) -> torch.device:
         ) from None
 
 
+def computes_in_bf16(device: torch.device) -> bool:
+    """With instructions of its own. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def _set_threads(for_torch: int, for_numba: int) -> None:
     # In this order: both may use one OpenMP library, which Numba resets when it starts.
     numba.set_num_threads(for_numba)

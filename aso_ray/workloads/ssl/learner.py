@@ -60,7 +60,8 @@ class SslLearner(TorchLearner):
             teaching = teacher_of(config)
             teacher = teaching and self._build(*teaching, taught)[0]
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        super().__init__(model, setup._replace(bf16=config.precision != "float32"))
+        usual = "float32" if setup.device == "cpu" else "bf16"
+        super().__init__(model, setup._replace(bf16=(config.precision or usual) == "bf16"))
         self._renderer = self._renderer_for(config.model.name, config.augment.size)
         self._frame_size = config.data.height, config.data.width
         shape = setup.slots, 2 if config.data.neighbours else 1, *self._frame_size, 3

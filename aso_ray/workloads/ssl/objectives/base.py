@@ -29,7 +29,7 @@ class Objective(nn.Module):
         return draw(augment, 2 * frames, *size, key)
 
     def forward(self, views: Tensor) -> Any:
-        """What `loss` takes: here the projections. On a GPU, this part runs in bf16."""
+        """What `loss` takes: here the projections. This part may run in bf16."""
         projections = self.head(self.backbone(views)).float()
         directions = functional.normalize(projections.detach(), dim=1)
         self.spread.copy_((1 - directions.mean(dim=0).square().sum()).clamp(min=0).sqrt())
