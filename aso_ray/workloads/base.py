@@ -32,7 +32,7 @@ class WorkloadConfig(Settings):
     plugin_path: UserPath | None = None
     """A Python file that registers parts of your own. Reading the config runs it."""
     precision: Literal["bf16", "float32"] | None = None
-    """Of the passes: `float32`, or `bf16` on a device that has it. Unset: bf16 for `ssl` on a GPU."""
+    """Of the passes: `float32`, or `bf16` where there is any. Unset: bf16 for `ssl` on a GPU."""
     optim: OptimConfig = OptimConfig()
 
     @property

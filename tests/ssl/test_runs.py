@@ -4,6 +4,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from aso_ray.core.errors import InputError, RunError
+from aso_ray.training.saved import SavedRun
 from aso_ray.workloads.torch_state import CPU, computes_in_bf16
 from tests.ssl.progress import UNRELATED_FRAMES, losses_before_and_after
 from tests.support import numbered_frames, train, untimed_metrics, write_video
@@ -79,12 +80,22 @@ def test_saycam_trains_on_videos_and_probes_on_a_folder_per_class(tmp_path):
 
 
 @pytest.mark.skipif(not computes_in_bf16(CPU), reason="this CPU has no bf16")
-def test_a_cpu_learns_in_bf16_only_if_asked(tmp_path):
-    found = {
-        precision: train("demo", tmp_path / precision, *UNRELATED_FRAMES, f"precision={precision}")
-        for precision in ("null", "float32", "bf16")
-    }
-    default, float32, bf16 = (summary["weights_sha256"] for summary in found.values())
-    assert default == float32 != bf16
-    before, after = losses_before_and_after(tmp_path / "bf16")
-    assert after < 0.995 * before
+def test_a_cpu_steps_in_bf16_only_if_asked_and_much_as_in_float32(tmp_path):
+    def weights(name, *settings):
+        train(
+            "demo",
+            tmp_path / name,
+            *UNRELATED_FRAMES,
+            "method.name=sgd",
+            "max_samples=8",
+            *settings,
+        )
+        state = SavedRun(tmp_path / name, "ssl").checkpoint.parts["learner"]
+        return np.concatenate([state[it].ravel() for it in sorted(state) if it.endswith(".weight")])
+
+    start = weights("start", "optim.rate=1e-30")
+    default, exact, rounded = (
+        weights(it, f"precision={it}") - start for it in ("null", "float32", "bf16")
+    )
+    assert np.array_equal(default, exact)
+    assert 1e-3 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.3
