@@ -19,5 +19,5 @@ when:
   model.weights_path=* method.name=aso,fixed,orthogonal,reservoir,sgd,shuffled: *gently
   model.name=timm/* loss.name=simclr: {loss.head: false}
   model.weights_path=* loss.name=simclr: {loss.head: false}
-  loss.name=distil: {data.neighbours: 0, adapt.anchor: 0}
+  loss.name=distil: {data.neighbours: 0, adapt.anchor: 1}
   method.name=aso_long: {optim.rate: auto}

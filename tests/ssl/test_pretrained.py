@@ -1,5 +1,7 @@
 """Starting from a timm model, adapting it, learning from a teacher, and the verdict."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -17,7 +19,7 @@ from aso_ray.workloads.ssl import probes, verdict
 from aso_ray.workloads.ssl.teacher import Teacher
 from tests.pretrained import CNN, SMALL, VIT, adapting, published
 from tests.runs.test_checkpoints import rewind
-from tests.support import command, untimed
+from tests.support import command, untimed, untimed_metrics
 
 MADE_UP = "data.generated=2", "data.stride=2"
 DISTIL = "loss.name=distil", f"loss.teacher={VIT}"
@@ -65,11 +67,13 @@ def test_a_teacher_sees_each_frame_once_and_a_resume_needs_no_weights(
     tmp_path, monkeypatch, objective
 ):
     published(VIT)
-    look, seen = Teacher.look, []
-    monkeypatch.setattr(Teacher, "look", lambda *call: seen.append(len(call[1])) or look(*call))
+    look, seen = Teacher.look, Counter()
+    monkeypatch.setattr(Teacher, "look", lambda *it: seen.update({it[0]: len(it[1])}) or look(*it))
     saving = "checkpoint.every_steps=10", "checkpoint.keep=9", "evaluate.times=0"
     whole = run(tmp_path, adapting(CNN, *objective, *saving))
-    assert whole["samples"] - 60 < sum(seen) <= whole["samples"] + 2
+    assert len(seen) == 1 + bool(objective)  # the anchor is one too
+    assert all(whole["samples"] - 60 < count <= whole["samples"] + 2 for count in seen.values())
+    assert len({line["optim/rate"] for line in untimed_metrics(tmp_path)}) == 1
     assert whole["last_loss"] < 0.9 * whole["first_loss"]
     rewind(tmp_path, 1)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))

@@ -46,7 +46,7 @@ class SslWorkload(Workload):
         self.sample_bytes *= 2 if config.data.neighbours else 1
         self.evaluations = config.evaluate.times if self.dataset.heldout else 0
         pretrained = is_timm(config.model.name) or config.model.weights_path is not None
-        self.could_forget = pretrained and not teacher_of(config)
+        self.could_forget = pretrained
         # With an earlier position comes a checkpoint, which has the weights.
         self._weights = first_weights(config) if earlier is None else None
         self._teachers_weights = None
