@@ -133,13 +133,15 @@ class ActorPopulation:
         self._later([actor.adopt.remote(winner) for actor in self._actors])
 
     def deal(self, work: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-        sent: deque[Later[list[T]]] = deque()
+        # They stay out of `_unchecked`, or the failure of one that nobody waits for any more would
+        # be raised in the save that follows.
+        sent: deque[ray.ObjectRef] = deque()
         for actor, arguments in zip(cycle(self._actors), calls):
-            sent.append(self._later([actor.apply.remote(work, *arguments)]))
+            sent.append(actor.apply.remote(work, *arguments))
             if len(sent) > CALLS_AHEAD * len(self._actors):
-                yield from sent.popleft()()
-        for later in sent:
-            yield from later()
+                yield from self._gather([sent.popleft()])
+        for call in sent:
+            yield from self._gather([call])
 
     def could_grow(self) -> bool:
         return bool(self._room_again and ray.wait(self._room_again, timeout=0)[0])

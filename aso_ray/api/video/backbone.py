@@ -133,6 +133,7 @@ class Trained(Backbone):
     """The objective's loss will be asked for."""
 
     def __init__(self, run: str | Path, overrides: Overrides) -> None:
+        overrides = parse_overrides(overrides)
         self._run = saved = SavedRun(run, "ssl", overrides)
         saved.require_same(saved.config, ("model.",))
         super().__init__(saved.config, overrides)
