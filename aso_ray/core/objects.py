@@ -171,9 +171,9 @@ class ObjectPath:
                 answer = request(store, f"{root}{self.key}".rstrip("/"))
                 _answered.add(address)
                 return answer
+            except FileNotFoundError:
+                raise self._absent() from None
             except (OSError, ValueError) as error:
-                if isinstance(error, FileNotFoundError):
-                    raise self._absent() from None
                 if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 if address not in _answered or REFUSED.search(str(error)):

@@ -50,14 +50,18 @@ def test_adapting_keeps_the_statistics_and_the_anchor_holds_the_features(tmp_pat
     frames = np.stack(
         [next(it.chunks())["pixels"][0] for it in generated_clips(2, FrameFormat(32, 32))]
     )
-    before = open_backbone(CNN, SMALL).features(frames)
+
+    def features_of(backbone):
+        return backbone.features(backbone.learner, frames)
+
+    before = features_of(open_backbone(CNN, SMALL))
     for anchor in 0, 100:
         out = tmp_path / str(anchor)
         fast = "optim.name=adamw", "optim.rate=0.003", "evaluate.times=0", f"adapt.anchor={anchor}"
         run(out, adapting(CNN, *fast))
         weights = exported(out)
         assert all(torch.equal(weights[name], first[name]) for name in first if "running" in name)
-        after = open_backbone(out).features(frames)
+        after = features_of(open_backbone(out))
         drifts.append(np.mean(list(map(cosine, before, after))))
     assert 0 < drifts[1] < drifts[0] / 2  # not to 0: the anchor sees a larger picture
 

@@ -78,18 +78,15 @@ class Backbone:
         """Its clips give the frames that `features` takes."""
         return ClipFinder(self._frame_format())
 
-    def features(self, frames: np.ndarray) -> np.ndarray:
-        return self._features(self.learner, frames)
-
     @property
-    def _features(self) -> Features:
+    def features(self) -> Features:
         """It can be sent to an actor."""
         return self.preprocessing.features
 
     def embedded(self, clips: Sequence[Clip]) -> Iterator[Embedded]:
         through = partial(embedded_on, self.cluster) if self.cluster and clips[1:] else embedded
         empty = True
-        for block in through(self.learner, self._features, clips):
+        for block in through(self.learner, self.features, clips):
             empty = False
             yield block
         if empty:
@@ -154,8 +151,8 @@ class Trained(Backbone):
         return learner
 
     @property
-    def _features(self) -> Features:
-        return SslLearner.features if self._as_stored else super()._features
+    def features(self) -> Features:
+        return SslLearner.features if self._as_stored else super().features
 
     def _frame_format(self) -> FrameFormat:
         return self.data.frame_format if self._as_stored else super()._frame_format()

@@ -10,12 +10,9 @@ import numpy as np
 from aso_ray.cluster.layout import ClusterConfig
 from aso_ray.cluster.placement import side_by_side
 from aso_ray.core.errors import InputError
-from aso_ray.core.learner import LearnerSetup
-from aso_ray.core.plan import Arrays
 from aso_ray.streams.video import ledger
 from aso_ray.streams.video.clip import Clip
 from aso_ray.streams.video.stream import FrameStream, NoneReadable
-from aso_ray.workloads.ssl.config import SslConfig
 from aso_ray.workloads.ssl.learner import SslLearner
 from aso_ray.workloads.ssl.weights import arrays_of
 
@@ -48,10 +45,10 @@ def embedded_on(
     cluster: ClusterConfig, learner: SslLearner, features: Features, clips: Sequence[Clip]
 ) -> Iterator[Embedded]:
     """Each actor decodes its own files, so only their features cross the network."""
-    replica = partial(_Replica, learner.config, arrays_of(learner.calibrated.backbone))
+    replica = partial(_Replica, learner.config, weights=arrays_of(learner.calibrated.backbone))
     with side_by_side(cluster, replica, len(clips)) as (actors, population):
-        seen = population.deal(_fingerprint, [(clips[0],)] * actors)
-        if any(it != ledger.fingerprint(clips[0]) for it in seen):
+        here = ledger.fingerprint(clips[0])
+        if any(it != here for it in population.deal(_fingerprint, [(clips[0],)] * actors)):
             raise InputError(
                 f"footage: not every actor sees {clips[0].name}. Put it on a disk that they share, "
                 "or in object storage"
@@ -63,9 +60,6 @@ def embedded_on(
 
 
 class _Replica(SslLearner):
-    def __init__(self, config: SslConfig, weights: Arrays, setup: LearnerSetup) -> None:
-        super().__init__(config, setup, weights)
-
     def warm_up(self) -> None:
         self.calibrate(np.empty(0))
 

@@ -45,8 +45,7 @@ class SslWorkload(Workload):
         self.sample_bytes = 3 * config.data.width * config.data.height
         self.sample_bytes *= 2 if config.data.neighbours else 1
         self.evaluations = config.evaluate.times if self.dataset.heldout else 0
-        pretrained = is_timm(config.model.name) or config.model.weights_path is not None
-        self.could_forget = pretrained
+        self.could_forget = is_timm(config.model.name) or config.model.weights_path is not None
         # With an earlier position comes a checkpoint, which has the weights.
         self._weights = first_weights(config) if earlier is None else None
         self._teachers_weights = None
